@@ -1,0 +1,132 @@
+#include "lib/base/crash.hpp"
+
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <exception>
+#include <span>
+
+#include "lib/base/files.hpp"
+#include "lib/base/signals.hpp"
+#include "lib/base/text.hpp"
+
+namespace mlctl {
+namespace {
+
+// Building the report allocates, which blocks for ever if the crash happened inside malloc.
+constexpr unsigned kSecondsToReport = 2;
+
+struct RawFrame {
+  unw_word_t address;
+  std::array<char, 512> symbol;
+};
+
+// Static, because nothing can be allocated safely by the time that they are needed.
+std::array<RawFrame, 64> frames;
+size_t frame_count = 0;
+std::array<char, size_t{256} << 10> overflow_stack;
+std::atomic<long> crashing_thread = 0;
+void (*deliver_report)(const Report&) = nullptr;
+void (*say_last_words)() = nullptr;
+
+[[noreturn]] void give_up(int /*signal*/) {
+  for (const RawFrame& frame : std::span(frames).first(frame_count)) {
+    write_unchecked(STDERR_FILENO, frame.symbol.data());
+    write_unchecked(STDERR_FILENO, "\n");
+  }
+  if (say_last_words != nullptr) say_last_words();
+  _exit(exit_status(Code::Internal));
+}
+
+void capture_stack() {
+  unw_context_t context;
+  unw_cursor_t cursor;
+  unw_getcontext(&context);
+  unw_init_local(&cursor, &context);
+  while (frame_count < frames.size() && unw_step(&cursor) > 0) {
+    RawFrame& frame = frames[frame_count++];
+    unw_word_t offset = 0;
+    frame.symbol[0] = '\0';
+    unw_get_reg(&cursor, UNW_REG_IP, &frame.address);
+    unw_get_proc_name(&cursor, frame.symbol.data(), frame.symbol.size(), &offset);
+    if (unw_is_signal_frame(&cursor) > 0 && frame_count > 1) {  // What came before is this handler.
+      frames[0] = frame;
+      frame_count = 1;
+    }
+  }
+}
+
+void begin_crash() {
+  const long self = syscall(SYS_gettid);
+  long first = 0;
+  if (!crashing_thread.compare_exchange_strong(first, self)) {
+    if (first == self) give_up(0);
+    for (;;) pause();  // The thread that crashed first ends the process.
+  }
+  std::signal(SIGALRM, give_up);
+  alarm(kSecondsToReport);
+  capture_stack();
+}
+
+[[noreturn]] void end_crash(Report report) {
+  Json& stack = report.details["frames"] = Json::array();
+  for (const RawFrame& frame : std::span(frames).first(frame_count)) {
+    stack.push_back(
+        {{"address", fmt::format("{:#x}", frame.address)}, {"function", short_name(demangle(frame.symbol.data()))}});
+  }
+  if (deliver_report == nullptr) {
+    write_unchecked(STDERR_FILENO, report.summary() + "\n");
+    std::abort();
+  }
+  deliver_report(report);
+  _exit(exit_status(report.code));
+}
+
+void on_fatal_signal(int signal) {
+  begin_crash();
+  Report report = failure(Code::Internal, "mlctl crashed with {}", signal_name(signal));
+  report.evidence.push_back({"signal", signal_name(signal), "mlctl"});
+  end_crash(std::move(report));
+}
+
+[[noreturn]] void on_terminate() {
+  begin_crash();
+  try {
+    if (std::current_exception()) std::rethrow_exception(std::current_exception());
+    end_crash(failure(Code::Internal, "mlctl called std::terminate"));
+  } catch (const std::bad_alloc&) {
+    end_crash(failure(Code::OutOfMemory, "mlctl ran out of memory"));
+  } catch (const std::system_error& error) {  // How the standard library and Asio report a lack of threads or files.
+    end_crash(failure(code_for_errno(error.code().value()), "{}", error.what()));
+  } catch (const std::exception& error) {
+    end_crash(failure(Code::Internal, "mlctl did not catch {}: {}", demangle(typeid(error).name()), error.what()));
+  } catch (...) {
+    end_crash(failure(Code::Internal, "mlctl did not catch an exception of unknown type"));
+  }
+}
+
+}  // namespace
+
+void install_crash_handler(void (*deliver)(const Report&), void (*last_words)()) {
+  deliver_report = deliver;
+  say_last_words = last_words;
+  const stack_t stack{.ss_sp = overflow_stack.data(), .ss_flags = 0, .ss_size = overflow_stack.size()};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action{};
+  action.sa_handler = on_fatal_signal;
+  action.sa_flags = SA_ONSTACK | SA_NODEFER;
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) sigaction(signal, &action, nullptr);
+  std::set_terminate(on_terminate);
+}
+
+void check_failed(const char* condition, std::source_location where) {
+  begin_crash();
+  end_crash(failure(Code::Internal, "check failed at {}:{}: {}", where.file_name(), where.line(), condition));
+}
+
+}  // namespace mlctl

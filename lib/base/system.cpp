@@ -1,0 +1,37 @@
+#include "lib/base/system.hpp"
+
+#include <sched.h>
+#include <sys/random.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <thread>
+
+#include "lib/base/crash.hpp"
+
+namespace mlctl {
+
+std::string_view version() { return MLCTL_VERSION; }
+
+int cpu_count() {
+  cpu_set_t allowed;
+  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                       ? CPU_COUNT(&allowed)
+                       : static_cast<int>(std::thread::hardware_concurrency());
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? std::min(cpus, static_cast<int>(std::ceil(quota / period))) : cpus;
+}
+
+uint64_t random_u64() {
+  uint64_t value = 0;
+  MLCTL_CHECK(getrandom(&value, sizeof value, 0) == sizeof value);
+  return value;
+}
+
+}  // namespace mlctl

@@ -1,0 +1,16 @@
+#include "lib/base/time.hpp"
+
+#include <absl/time/time.h>
+
+namespace mlctl {
+
+std::optional<Duration> parse_duration(std::string_view text) {
+  absl::Duration parsed;
+  if (!absl::ParseDuration(text, &parsed) && !absl::ParseDuration(std::string(text) + "s", &parsed)) return {};
+  if (parsed < absl::ZeroDuration() || parsed > absl::Hours(24 * 365)) return {};
+  return absl::ToChronoNanoseconds(parsed);
+}
+
+std::string format_duration(Duration duration) { return absl::FormatDuration(absl::FromChrono(duration)); }
+
+}  // namespace mlctl

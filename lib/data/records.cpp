@@ -1,0 +1,114 @@
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+#include "lib/data/csv.hpp"
+
+namespace mlctl::data {
+namespace {
+
+constexpr size_t kReadSize = size_t{256} << 10;
+constexpr size_t kNone = std::string_view::npos;
+
+// The position of the quote that closes the field whose text starts at `from`.
+size_t closing_quote(std::string_view text, size_t from) {
+  size_t at = text.find('"', from);
+  while (at != kNone && text.substr(at + 1).starts_with('"')) at = text.find('"', at + 2);
+  return at;
+}
+
+// A quote opens a field only at its start, so 5" in the middle of one is plain text.
+bool opens_field(std::string_view text, size_t quote, char separator) {
+  const size_t before = text.substr(0, quote).find_last_not_of(' ');
+  return before == kNone || text[before] == separator;
+}
+
+struct RecordEnd {
+  size_t position = kNone;  // Of the line end, if the text holds it.
+  bool in_quotes = false;
+  size_t lines = 1;
+};
+
+RecordEnd find_record_end(std::string_view text, Dialect dialect) {
+  RecordEnd end{.position = text.find(dialect.line_end)};
+  for (size_t at = 0; (at = text.substr(0, end.position).find('"', at)) != kNone; ++at) {
+    if (!opens_field(text, at, dialect.separator)) continue;
+    at = closing_quote(text, at + 1);
+    if (at == kNone) return {.in_quotes = true};
+    for (; end.position < at; ++end.lines) end.position = text.find(dialect.line_end, end.position + 1);
+  }
+  return end;
+}
+
+// Spreadsheets save an empty row as bare separators. A lone "" is how writers keep a one-column row with no value.
+bool is_empty_row(std::string_view text, char separator) {
+  return std::ranges::all_of(text, [&](char c) { return c == separator || absl::ascii_isspace(c) || c == '\x1a'; });
+}
+
+}  // namespace
+
+Result<std::optional<Record>> RecordReader::next() {
+  while (rest_.begin < rest_.end) {
+    const RecordEnd end = find_record_end(unread_, dialect_);
+    const bool more_to_read = buffered_to_ < rest_.end;
+    if (end.position == kNone && more_to_read && unread_.size() <= kLongestRecord) {
+      MLCTL_TRY(refill());
+      continue;
+    }
+    const Record record{unread_.substr(0, end.position), rest_.begin, rest_.first_line};
+    if (end.in_quotes || record.text.size() > kLongestRecord) {
+      return failure(Code::DataCorrupt, "{}:{}: {}", file_.path().string(), record.line,
+                     end.in_quotes ? "a quote is never closed" : "the row is longer than the limit of 16 MiB");
+    }
+    const size_t taken = std::min(record.text.size() + 1, unread_.size());
+    unread_.remove_prefix(taken);
+    rest_.begin += taken;
+    rest_.first_line += end.lines;
+    if (!is_empty_row(record.text, dialect_.separator)) return record;
+    ++empty_rows_;
+  }
+  return std::nullopt;
+}
+
+Result<> RecordReader::refill() {
+  const size_t kept = unread_.size();
+  const size_t wanted = std::min<uint64_t>(std::max(kReadSize, kept), rest_.end - buffered_to_);
+  buffer_.erase(0, buffer_.size() - kept);
+  buffer_.resize(kept + wanted);
+  if (MLCTL_TRY(file_.read_at(buffered_to_, std::span(buffer_).subspan(kept))) < wanted) {
+    return failure(Code::DataCorrupt, "{} became shorter while it was in use", file_.path().string());
+  }
+  buffered_to_ += wanted;
+  unread_ = buffer_;
+  return {};
+}
+
+std::span<const std::string_view> FieldSplitter::split(std::string_view record) {
+  fields_.clear();
+  unquoted_.clear();
+  unquoted_.reserve(record.size());  // Fields point into it, so it must not move.
+  for (std::string_view rest = record;; rest.remove_prefix(1)) {
+    while (rest.starts_with(' ')) rest.remove_prefix(1);
+    std::string_view field;
+    if (rest.starts_with('"')) {
+      field = take_quoted(rest);
+    } else {
+      field = {rest.begin(), std::ranges::find(rest, separator_)};
+      rest.remove_prefix(field.size());
+    }
+    fields_.push_back(absl::StripAsciiWhitespace(field));
+    if (rest.empty()) return fields_;
+  }
+}
+
+std::string_view FieldSplitter::take_quoted(std::string_view& rest) {
+  const size_t start = unquoted_.size();
+  const size_t close = std::min(closing_quote(rest, 1), rest.size());
+  for (size_t at = 1; at < close; at += rest[at] == '"' ? 2 : 1) unquoted_ += rest[at];
+  const size_t end = std::min(rest.find(separator_, close), rest.size());
+  if (close < end) unquoted_ += rest.substr(close + 1, end - close - 1);
+  rest.remove_prefix(end);
+  return std::string_view(unquoted_).substr(start);
+}
+
+}  // namespace mlctl::data

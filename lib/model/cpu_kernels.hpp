@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "lib/model/device.hpp"
+
+// Vector loops, compiled for several instruction sets and chosen at run time. Device says what each computes.
+namespace mlctl::model::cpu {
+
+inline float* row(const Matrix& matrix, size_t index) {
+  return static_cast<float*>(matrix.buffer) + matrix.offset + (index * matrix.stride);
+}
+
+void add_bias(Matrix bias, Matrix values, float floor);
+void relu_backward(Matrix activations, Matrix gradients);
+void sum_rows(Matrix values, Matrix sum);
+void interact(Lookup lookup, Matrix embeddings, Matrix logits);
+void interact_backward(Lookup lookup, Matrix embedding_gradients, Matrix logit_gradients, Matrix table_gradients);
+
+void adagrad_step(float rate, std::span<const float> gradients, float* weights, float* squares);
+
+}  // namespace mlctl::model::cpu

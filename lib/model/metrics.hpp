@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/base/report.hpp"
+
+namespace mlctl::model {
+
+inline float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
+
+double summed_log_loss(std::span<const float> logits, std::span<const float> labels);
+
+// AUC and log loss of any number of rows, in fixed memory. Logits within 0.0003 of each other may count as tied.
+class Metrics {
+ public:
+  Metrics();
+  void add(std::span<const float> logits, std::span<const float> labels);
+
+  std::optional<double> auc() const;  // Needs rows of both classes.
+  double log_loss() const { return loss_ / static_cast<double>(rows_); }
+
+  Json to_json() const;
+  std::string to_string() const;
+
+ private:
+  std::vector<std::array<uint64_t, 2>> counts_;  // By range of logits, then by label.
+  double loss_ = 0;
+  uint64_t rows_ = 0;
+};
+
+}  // namespace mlctl::model

@@ -1,0 +1,66 @@
+#include "lib/model/scorer.hpp"
+
+#include <algorithm>
+
+#include "lib/base/signals.hpp"
+#include "lib/model/model_folder.hpp"
+
+namespace mlctl::model {
+namespace {
+
+constexpr size_t kRowsPerBatch = 512;
+
+}  // namespace
+
+Result<Scorer> Scorer::load(const Path& folder, int threads) {
+  StoredModel model = MLCTL_TRY(read_model(folder));
+  Scorer scorer(Network(model.spec, make_cpu_device(threads)));
+  scorer.network_.set_dense(model.dense);
+  for (const Table table : kTables) {
+    const size_t width = model.spec.tables()[table].width;
+    const std::vector<uint64_t>& ids = model.tables[table].ids;
+    const std::vector<float>& weights = scorer.weights_[table] = std::move(model.tables[table].weights);
+    scorer.row_of_[table].reserve(ids.size());
+    for (size_t row = 0; row < ids.size(); ++row) scorer.row_of_[table][ids[row]] = &weights[row * width];
+  }
+  return scorer;
+}
+
+std::vector<float> Scorer::logits(const Rows& rows) {
+  std::vector<float> all;
+  for (size_t first = 0; first < rows.count; first += kRowsPerBatch) {
+    const Batch batch = builder_.build(rows, first, std::min(kRowsPerBatch, rows.count - first));
+    for (const Table table : kTables) look_up(table, batch.ids[table]);
+    const auto logits = network_.forward(batch, batch_rows_);
+    all.insert(all.end(), logits.begin(), logits.end());
+  }
+  return all;
+}
+
+void Scorer::look_up(Table table, std::span<const uint64_t> ids) {
+  const size_t width = network_.spec().tables()[table].width;
+  batch_rows_[table].assign(ids.size() * width, 0);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const auto found = row_of_[table].find(ids[i]);
+    if (found != row_of_[table].end()) std::copy_n(found->second, width, &batch_rows_[table][i * width]);
+  }
+}
+
+Result<uint64_t> Scorer::score_file(const Path& path, CsvEncoder::Labels labels, const LogitSink& sink) {
+  CsvEncoder encoder = MLCTL_TRY(CsvEncoder::open(path, schema(), labels));
+  data::RecordReader reader = encoder.file().read(encoder.file().body());
+  Rows rows;
+  for (bool more = true; more;) {
+    const std::optional<data::Record> record = MLCTL_TRY(reader.next());
+    more = record.has_value();
+    if (record) MLCTL_TRY(encoder.encode(*record, rows));
+    if (rows.count == kRowsPerBatch || (!more && rows.count > 0)) {
+      MLCTL_TRY(check_not_stopped());
+      MLCTL_TRY(sink(logits(rows), rows.labels));
+      rows.truncate(0, schema());
+    }
+  }
+  return reader.empty_rows();
+}
+
+}  // namespace mlctl::model
