@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "diag/core/process_image.hpp"
+#include "lib/base/files.hpp"
+
+namespace mlctl::diag {
+
+// Reads only the headers and notes; memory is read when asked for. Every failure is INPUT_UNREADABLE.
+Result<std::unique_ptr<ProcessImage>> open_core(const Path& path);
+
+}  // namespace mlctl::diag

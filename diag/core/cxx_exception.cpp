@@ -1,0 +1,102 @@
+#include "diag/core/cxx_exception.hpp"
+
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <map>
+
+#include "lib/base/text.hpp"
+
+namespace mlctl::diag {
+namespace {
+
+// The layout of __cxa_exception, which lies just before the thrown object.
+constexpr uint64_t kHandlerCountOffset = 40;
+constexpr uint64_t kClassOffset = 80;
+constexpr uint64_t kHeaderSize = 112;
+constexpr uint64_t kPrimaryClass = 0x474e5543432b2b00;  // "GNUCC++\0"
+constexpr uint64_t kRethrownClass = kPrimaryClass + 1;  // Its first word points to the original object.
+
+constexpr uint64_t kMostTlsBlocks = 4096;
+constexpr uint64_t kMostTlsBytes = 1 << 20;
+constexpr size_t kMostBases = 64;
+constexpr size_t kLongestText = 16384;
+
+std::string mangled_name(AddressSpace& space, uint64_t type_info) {
+  const std::string name = space.read_string(space.read(type_info + 8).value_or(0), kLongestText).value_or("");
+  return std::string(absl::StripPrefix(name, "*"));  // The star marks a type that is local to its file.
+}
+
+// A type and its bases, by mangled name, each with its offset in the object. Virtual bases are left out.
+void collect_bases(AddressSpace& space, uint64_t type_info, uint64_t offset,
+                   std::multimap<std::string, uint64_t>& bases) {
+  if (bases.size() >= kMostBases) return;
+  bases.emplace(mangled_name(space, type_info), offset);
+  const uint64_t vtable = space.read(type_info).value_or(0);
+  const std::string kind = mangled_name(space, space.read(vtable - 8).value_or(0));
+  if (kind == "N10__cxxabiv120__si_class_type_infoE") {
+    collect_bases(space, space.read(type_info + 16).value_or(0), offset, bases);
+  } else if (kind == "N10__cxxabiv121__vmi_class_type_infoE") {
+    const uint64_t count = std::min<uint64_t>(space.read<uint32_t>(type_info + 20).value_or(0), kMostBases);
+    for (uint64_t base = type_info + 24; base < type_info + 24 + (count * 16); base += 16) {
+      const uint64_t offset_and_flags = space.read(base + 8).value_or(1);
+      if ((offset_and_flags & 1) != 0) continue;
+      collect_bases(space, space.read(base).value_or(0), offset + (offset_and_flags >> 8), bases);
+    }
+  }
+}
+
+std::optional<CxxException> read_exception(AddressSpace& space, uint64_t header) {
+  const uint64_t exception_class = space.read(header + kClassOffset).value_or(0);
+  if (exception_class != kPrimaryClass && exception_class != kRethrownClass) return std::nullopt;
+  if (space.read<int32_t>(header + kHandlerCountOffset) == 0) return std::nullopt;
+  const uint64_t object = exception_class == kPrimaryClass ? header + kHeaderSize : space.read(header).value_or(0);
+  const uint64_t type_info = space.read(object - kHeaderSize).value_or(0);
+
+  std::multimap<std::string, uint64_t> bases;
+  collect_bases(space, type_info, 0, bases);
+  CxxException exception{.type = demangle(mangled_name(space, type_info).c_str()),
+                         .is_bad_alloc = bases.contains("St9bad_alloc")};
+  if (exception.type.empty()) exception.type = "exception of unknown type";
+  for (const char* holder : {"St11logic_error", "St13runtime_error"}) {
+    if (const auto base = bases.find(holder); base != bases.end()) {
+      exception.what = space.read_string(space.read(object + base->second + 8).value_or(0), kLongestText);
+    }
+  }
+  return exception;
+}
+
+// The runtime's block of thread-local storage belongs to a module on the stack. Reading past its size would stray
+// into the heap, which holds dead exceptions.
+uint64_t runtime_tls_size(std::span<const Frame> frames) {
+  uint64_t largest = 0;
+  for (const Frame& frame : frames) {
+    if (frame.module == nullptr || !frame.module->file) continue;
+    const Elf64_Phdr* tls = frame.module->file->find_segment(PT_TLS);
+    if (tls == nullptr) continue;
+    if (frame.module->name().starts_with("libstdc++")) return std::min(tls->p_memsz, kMostTlsBytes);
+    largest = std::max(largest, tls->p_memsz);
+  }
+  return std::min(largest, kMostTlsBytes);
+}
+
+}  // namespace
+
+std::optional<CxxException> find_exception(AddressSpace& space, const ThreadState& thread,
+                                           std::span<const Frame> frames) {
+  // glibc's vector of the thread's blocks has entries of 16 bytes, counted from 1, and its length before entry 0.
+  const uint64_t vector = space.read(thread.registers.fs_base + 8).value_or(0);
+  const uint64_t count = std::min(space.read(vector - 16).value_or(0), kMostTlsBlocks);
+  const uint64_t size = runtime_tls_size(frames);
+  for (uint64_t index = 1; index <= count; ++index) {
+    const uint64_t block = space.read(vector + (index * 16)).value_or(0);
+    for (uint64_t at = 0; at + 8 <= size; at += 8) {
+      const std::optional<uint64_t> word = space.read(block + at);
+      if (!word) break;
+      if (auto exception = read_exception(space, *word)) return exception;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace mlctl::diag

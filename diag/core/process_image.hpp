@@ -1,0 +1,58 @@
+#pragma once
+
+#include <sys/types.h>
+#include <sys/user.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace mlctl::diag {
+
+constexpr uint64_t kPageSize = 4096;
+
+struct Region {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  bool writable = false;
+  bool executable = false;
+};
+
+struct FileMapping {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t offset = 0;
+  std::string path;
+};
+
+struct ThreadState {
+  pid_t tid = 0;
+  user_regs_struct registers{};
+};
+
+struct Signal {
+  int number = 0;  // Zero for a process that was not dying.
+  int code = 0;    // si_code: above zero where the kernel raised it for a fault.
+  uint64_t address = 0;
+};
+
+// A stopped x86-64 process, whatever its source.
+struct ProcessImage {
+  virtual ~ProcessImage() = default;
+
+  // Whether all of `out` could be read. Pages that a mapped file also holds may be absent.
+  virtual bool read(uint64_t address, std::span<char> out) const = 0;
+
+  pid_t pid = 0;
+  std::string command;
+  Signal signal;
+  std::vector<ThreadState> threads;  // The one that got the signal comes first.
+  std::vector<Region> regions;       // Ascending, as are the files.
+  std::vector<FileMapping> files;
+  uint64_t entry_point = 0;
+  uint64_t vdso = 0;
+  bool truncated = false;
+};
+
+}  // namespace mlctl::diag

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/base/report.hpp"
+#include "lib/base/socket.hpp"
+
+namespace mlctl::diag {
+
+// Each target is PORT, HOST:PORT or FROM-TO. A port is free if any program could bind it now, with or without
+// SO_REUSEADDR; without a host, on every address.
+Report diagnose_ports(std::span<const std::string> targets);
+
+// Free ports, at random, outside the range from which the kernel gives ports to outgoing connections.
+Report find_free_ports(size_t count);
+
+// Adds who holds the port to a failure to listen on `endpoint`.
+Report name_port_holder(Report failure, const Endpoint& endpoint);
+
+}  // namespace mlctl::diag
