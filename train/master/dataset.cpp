@@ -1,0 +1,134 @@
+#include "train/master/dataset.hpp"
+
+#include <glob.h>
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "lib/base/random.hpp"
+#include "lib/base/signals.hpp"
+#include "lib/base/text.hpp"
+
+namespace mlctl::train {
+namespace {
+
+// Small tasks shuffle well and are cheap to repeat; large ones spare the master.
+constexpr uint64_t kFewestTaskRows = 64;
+constexpr uint64_t kMostTaskRows = 8192;
+constexpr size_t kTasksWanted = 256;
+constexpr size_t kMostTasks = 20'000'000;
+
+constexpr size_t kMostSampleRows = 50'000;
+constexpr size_t kMostSampleBytes = size_t{64} << 20;
+
+std::vector<Path> expand(const std::string& pattern) {
+  glob_t found{};
+  std::error_code ignored;
+  const bool matched = !std::filesystem::exists(pattern, ignored) && glob(pattern.c_str(), 0, nullptr, &found) == 0;
+  std::vector<Path> paths =
+      matched ? std::vector<Path>(found.gl_pathv, found.gl_pathv + found.gl_pathc) : std::vector<Path>{pattern};
+  globfree(&found);
+  return paths;
+}
+
+class Scanner {
+ public:
+  explicit Scanner(const JobOptions& job) : job_(job) { data_.rows_per_task = job.task_rows.value_or(kFewestTaskRows); }
+
+  Result<> add_file(const Path& path) {
+    const data::CsvFile csv = MLCTL_TRY(open_labelled(path, job_.columns.label));
+    const auto file = static_cast<uint32_t>(data_.files.size());
+    data_.files.push_back({std::filesystem::absolute(path), data_.rows});
+    for (const std::string& name : csv.columns()) add_to_checksum(name);
+    data::RecordReader reader = csv.read(csv.body());
+    while (const std::optional<data::Record> record = MLCTL_TRY(reader.next())) {
+      if (!fits_in_last_task(file, 1)) MLCTL_TRY(start_task(file, *record));
+      data_.tasks.back().range.end = reader.rest().begin;
+      ++data_.tasks.back().rows;
+      add_to_checksum(record->text);
+      sample(mix(job_.seed, data_.rows++), file, record->text);
+    }
+    return {};
+  }
+
+  Dataset finish() && {
+    std::ranges::sort_heap(data_.sample, {}, &SampledRow::rank);
+    return std::move(data_);
+  }
+
+ private:
+  void add_to_checksum(std::string_view text) {
+    data_.checksum = mix(data_.checksum, XXH3_64bits(text.data(), text.size()));
+  }
+
+  bool fits_in_last_task(uint32_t file, uint64_t rows) const {
+    return !data_.tasks.empty() && data_.tasks.back().file == file &&
+           data_.tasks.back().rows + rows <= data_.rows_per_task;
+  }
+
+  Result<> start_task(uint32_t file, const data::Record& first) {
+    MLCTL_TRY(check_not_stopped());
+    if (data_.tasks.size() >= kMostTasks) {
+      return failure(Code::ConfigInvalid, "the data makes more than the limit of {}", count_of(kMostTasks, "task"))
+          .with_hint("raise --task-rows");
+    }
+    if (!job_.task_rows && data_.tasks.size() >= kTasksWanted && data_.rows_per_task < kMostTaskRows) double_tasks();
+    data_.tasks.push_back({file, {first.offset, first.offset, first.line}, data_.rows});
+    return {};
+  }
+
+  void double_tasks() {
+    data_.rows_per_task *= 2;
+    for (const TaskRows& task : std::exchange(data_.tasks, {})) {
+      if (fits_in_last_task(task.file, task.rows)) {
+        data_.tasks.back().range.end = task.range.end;
+        data_.tasks.back().rows += task.rows;
+      } else {
+        data_.tasks.push_back(task);
+      }
+    }
+  }
+
+  // The sample is a heap with its highest rank on top.
+  void sample(uint64_t rank, uint32_t file, std::string_view text) {
+    if (rank >= lowest_dropped_rank_) return;
+    std::vector<SampledRow>& heap = data_.sample;
+    heap.push_back({rank, file, std::string(text)});
+    std::ranges::push_heap(heap, {}, &SampledRow::rank);
+    sample_bytes_ += text.size();
+    while (heap.size() > kMostSampleRows || sample_bytes_ > kMostSampleBytes) {
+      std::ranges::pop_heap(heap, {}, &SampledRow::rank);
+      lowest_dropped_rank_ = heap.back().rank;
+      sample_bytes_ -= heap.back().text.size();
+      heap.pop_back();
+    }
+  }
+
+  const JobOptions& job_;
+  Dataset data_;
+  size_t sample_bytes_ = 0;
+  uint64_t lowest_dropped_rank_ = UINT64_MAX;
+};
+
+}  // namespace
+
+Result<data::CsvFile> open_labelled(const Path& path, const std::string& label) {
+  Result<data::CsvFile> file = data::CsvFile::open(path, {&label, 1});
+  if (!file && file.error().code == Code::ConfigInvalid && std::filesystem::is_regular_file(path)) {
+    file.error().hint = "name the column to predict with --label COLUMN";
+  }
+  return file;
+}
+
+Result<Dataset> scan_dataset(const JobOptions& job) {
+  Scanner scanner(job);
+  for (const std::string& pattern : job.data) {
+    for (const Path& path : expand(pattern)) MLCTL_TRY(scanner.add_file(path));
+  }
+  Dataset dataset = std::move(scanner).finish();
+  if (dataset.rows == 0)
+    return failure(Code::DataCorrupt, "{} has a header and no rows", dataset.files[0].path.string());
+  return dataset;
+}
+
+}  // namespace mlctl::train

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "lib/model/schema.hpp"
+#include "train/master/dataset.hpp"
+
+namespace mlctl::train {
+
+// Decides from the sample what each column of the first file is, and how to scale and bucket the numbers.
+// Bad rows in the sample are left for the workers to report.
+Result<model::Schema> infer_schema(const Dataset& dataset, const ColumnOptions& options);
+
+}  // namespace mlctl::train

@@ -1,0 +1,138 @@
+#include "train/master/recipe.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "lib/base/signals.hpp"
+#include "lib/base/text.hpp"
+#include "lib/model/csv_encoder.hpp"
+#include "train/master/infer_schema.hpp"
+
+namespace mlctl::train {
+namespace {
+
+using Labels = model::CsvEncoder::Labels;
+
+constexpr uint64_t kFewestRowsToHoldOut = 200;
+constexpr uint64_t kHoldOutOneIn = 10;
+
+constexpr size_t kMostTasksPerLease = 32;
+constexpr uint64_t kMostRowsPerLease = 65'536;
+constexpr size_t kFewestLeasesPerPass = 8;  // So that several workers can share a small job.
+
+constexpr size_t kMostValuesPerStep = 200'000'000;  // Keeps a step's messages under protobuf's limit.
+
+// A deep layer's weights act together, and tolerate a smaller step than a weight that acts alone.
+constexpr float kDeepRateFactor = 0.2F;
+
+Result<> hold_out(Recipe& recipe) {
+  const Dataset& dataset = recipe.dataset;
+  const size_t count = std::min<size_t>(dataset.rows / kHoldOutOneIn, dataset.sample.size() - 1);
+  recipe.plan.set_holdout_below(dataset.sample[count].rank);
+  std::map<uint32_t, std::vector<std::string_view>> by_file;
+  for (const SampledRow& row : std::span(dataset.sample).first(count)) by_file[row.file].push_back(row.text);
+  for (const auto& [file, texts] : by_file) {
+    auto encoder = MLCTL_TRY(model::CsvEncoder::open(dataset.files[file].path, recipe.spec.schema, Labels::Required));
+    // A worker reads held-out rows too, and reports a bad one with its line.
+    for (const std::string_view text : texts) std::ignore = encoder.encode({text}, recipe.holdout);
+  }
+  return {};
+}
+
+// Finds a fault in the --eval file now, not after the training.
+Result<> check_eval_file(const Path& path, const model::Schema& schema) {
+  model::CsvEncoder encoder = MLCTL_TRY(model::CsvEncoder::open(path, schema, Labels::Required));
+  data::RecordReader reader = encoder.file().read(encoder.file().body());
+  model::Rows rows;
+  while (const std::optional<data::Record> record = MLCTL_TRY(reader.next())) {
+    MLCTL_TRY(check_not_stopped());
+    rows.truncate(0, schema);
+    MLCTL_TRY(encoder.encode(*record, rows));
+  }
+  if (rows.count == 0) return failure(Code::DataCorrupt, "{} has a header and no rows", path.string());
+  return {};
+}
+
+v1::ConfigureRequest describe_parameters(const model::ModelSpec& spec, const JobOptions& job) {
+  const auto describe = [&](v1::ParameterSpec& out, const std::string& name, size_t size, float init_range) {
+    out.set_name(name);
+    out.set_size(size);
+    out.set_init_range(init_range);
+    out.mutable_optimizer()->set_kind(job.optimizer == "sgd" ? v1::Optimizer::KIND_SGD : v1::Optimizer::KIND_ADAGRAD);
+    out.mutable_optimizer()->set_learning_rate(job.learning_rate * (name.starts_with("deep.") ? kDeepRateFactor : 1));
+  };
+  v1::ConfigureRequest request;
+  request.set_shards(job.pservers);
+  request.set_seed(job.seed);
+  for (const auto& table : spec.tables()) describe(*request.add_tables(), table.name, table.width, table.init_range);
+  for (const auto& dense : spec.dense_parameters())
+    describe(*request.add_dense(), dense.name, dense.size(), dense.init_range);
+  return request;
+}
+
+void log_columns(const Recipe& recipe) {
+  const model::Schema& schema = recipe.spec.schema;
+  const std::vector<std::string> names = schema.feature_names();
+  const auto list = [](std::string_view kind, std::span<const std::string> all) {
+    constexpr size_t kShown = 40;
+    if (all.empty()) return;
+    log("{}: {}{}", kind, fmt::join(all.first(std::min(all.size(), kShown)), ", "),
+        all.size() > kShown ? fmt::format(" and {} more", all.size() - kShown) : "");
+  };
+  log("{} in {}{}", count_of(recipe.dataset.rows, "row"), count_of(recipe.dataset.tasks.size(), "task"),
+      recipe.holdout.count > 0 ? fmt::format("; {} held out", count_of(recipe.holdout.count, "row")) : "");
+  list("numeric", std::span(names).first(schema.numeric.size()));
+  list("categorical", schema.categorical);
+  if (!schema.label.positive.empty())
+    log("predicting the probability that {} is {}", schema.label.name, quote(schema.label.positive));
+}
+
+}  // namespace
+
+Result<Recipe> make_recipe(Dataset dataset, const JobOptions& job) {
+  Recipe recipe{.dataset = std::move(dataset)};
+  const Dataset& data = recipe.dataset;
+  recipe.spec = {.schema = MLCTL_TRY(infer_schema(data, job.columns)),
+                 .embedding_dim = job.model == "lr" ? 0 : job.embedding_dim,
+                 .hidden = job.model == "deepfm" ? job.hidden : std::vector<size_t>()};
+  const size_t values_per_row = recipe.spec.deep_input_width() + recipe.spec.schema.categorical.size();
+  if (recipe.spec.dense_size() + (std::min(job.batch, data.rows) * values_per_row) > kMostValuesPerStep) {
+    return failure(Code::ConfigInvalid, "one step would need more than the limit of {}",
+                   count_of(kMostValuesPerStep, "weight"))
+        .with_hint("lower --hidden, --embedding-dim or --batch");
+  }
+  if (!job.eval.empty()) MLCTL_TRY(check_eval_file(job.eval, recipe.spec.schema));
+  if (!job.passes && data.rows >= kFewestRowsToHoldOut) MLCTL_TRY(hold_out(recipe));
+  recipe.dataset.sample = {};
+
+  recipe.tasks_per_lease = std::max(
+      (job.batch + data.rows_per_task - 1) / data.rows_per_task,
+      std::min({kMostTasksPerLease, kMostRowsPerLease / data.rows_per_task, data.tasks.size() / kFewestLeasesPerPass}));
+  recipe.parameters = describe_parameters(recipe.spec, job);
+  recipe.plan.set_model_json(to_text(recipe.spec.to_json()));
+  recipe.plan.set_batch(job.batch);
+  recipe.plan.set_seed(job.seed);
+  for (const DataFile& file : data.files) recipe.plan.add_files(file.path);
+  log_columns(recipe);
+  return recipe;
+}
+
+Json settings_of(const Dataset& dataset, const JobOptions& job) {
+  return {{"--data", fmt::format("{} with checksum {:016x}", count_of(dataset.rows, "row"), dataset.checksum)},
+          {"--label", job.columns.label},
+          {"--categorical", job.columns.categorical},
+          {"--numeric", job.columns.numeric},
+          {"--ignore", job.columns.ignored},
+          {"--model", job.model},
+          {"--embedding-dim", job.embedding_dim},
+          {"--hidden", job.hidden},
+          {"--optimizer", job.optimizer},
+          {"--learning-rate", fmt::to_string(job.learning_rate)},
+          {"--batch", job.batch},
+          {"--passes", job.passes ? Json(*job.passes) : Json()},
+          {"--seed", job.seed}};
+}
+
+}  // namespace mlctl::train

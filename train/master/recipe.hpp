@@ -1,0 +1,25 @@
+#pragma once
+
+#include "lib/model/spec.hpp"
+#include "train/master/dataset.hpp"
+#include "train/protocol.hpp"
+#include "train/roles.hpp"
+
+namespace mlctl::train {
+
+// What to train, and how: all that follows from the options and the data.
+struct Recipe {
+  Dataset dataset;
+  model::ModelSpec spec;
+  model::Rows holdout;              // Empty if nothing is held out.
+  size_t tasks_per_lease = 1;       // A worker shuffles these together, so that a sorted file trains as well as any.
+  v1::Plan plan;                    // Without the pservers' addresses.
+  v1::ConfigureRequest parameters;  // Without the fence and the shard.
+};
+
+Result<Recipe> make_recipe(Dataset dataset, const JobOptions& job);
+
+// What a model depends on, by the name of its option.
+Json settings_of(const Dataset& dataset, const JobOptions& job);
+
+}  // namespace mlctl::train

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "lib/base/report.hpp"
+#include "lib/base/time.hpp"
+
+namespace mlctl::train {
+
+using TaskId = uint32_t;
+using WorkerId = uint64_t;
+
+// Names one dispatch of a task.
+struct TaskMeta {
+  TaskId id = 0;
+  uint32_t epoch = 0;
+};
+
+// Hands tasks to workers and takes them back. No I/O, no clock, not thread-safe.
+// A task is in exactly one of todo, pending, done and failed.
+class TaskQueue {
+ public:
+  struct Options {
+    int max_failures = 3;      // One more failure in a pass moves a task to `failed`.
+    Duration timeout = 10min;  // Heartbeats do not extend it. Running out counts as a failure.
+  };
+
+  struct Counts {
+    size_t todo = 0;
+    size_t pending = 0;
+    size_t done = 0;
+    size_t failed = 0;
+  };
+
+  TaskQueue(size_t tasks, Options options) : options_(options), epochs_(tasks) {}
+
+  // Puts every task that has not failed for good into todo, in an order given by the seed.
+  void start_pass(uint64_t seed);
+  bool pass_is_over() const { return counts().todo == 0 && pending_.empty(); }
+
+  // Up to `most` tasks. One that has failed goes out alone, so that it cannot take others down with it again.
+  std::vector<TaskMeta> acquire(WorkerId worker, size_t most, TimePoint now);
+
+  // A report with an old epoch is normal, changes nothing, and returns false.
+  bool finish(TaskMeta meta);
+  bool fail(TaskMeta meta, const Report& why);
+
+  // These return the tasks that they took back. Without a reason, no failure is charged.
+  std::vector<TaskId> take_back(WorkerId worker, const std::optional<Report>& why);
+  std::vector<TaskId> expire(TimePoint now);
+
+  Counts counts() const;
+  const std::set<TaskId>& failed() const { return failed_; }
+  const std::vector<Report>& history(TaskId id) const { return histories_.at(id); }
+
+ private:
+  struct Lease {
+    WorkerId worker;
+    TimePoint deadline;
+  };
+
+  bool end_lease(TaskMeta meta);
+  void requeue(TaskId id, const std::optional<Report>& why);
+
+  Options options_;
+  std::vector<uint32_t> epochs_;
+  std::deque<TaskId> todo_;
+  std::deque<TaskId> retries_;  // The part of todo that has failed before.
+  std::map<TaskId, Lease> pending_;
+  std::set<std::pair<WorkerId, TaskId>> held_;
+  size_t done_ = 0;
+  std::set<TaskId> failed_;
+  std::map<TaskId, std::vector<Report>> histories_;
+};
+
+}  // namespace mlctl::train

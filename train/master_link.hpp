@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "lib/rpc/rpc.hpp"
+#include "train/job_folder.hpp"
+#include "train/protocol.hpp"
+#include "train/roles.hpp"
+#include "train/train.grpc.pb.h"
+
+namespace mlctl::train {
+
+// A pserver's or worker's tie to its master. On a thread of its own it finds the master through the job folder, sends
+// heartbeats, follows a new master, and learns when the job is over. Thread-safe.
+class MasterLink {
+ public:
+  MasterLink(SiteOptions site, v1::Role role, std::optional<uint32_t> index);
+  ~MasterLink();  // Tells the master that this process is leaving.
+
+  void start(const std::string& own_address);
+
+  // Once this process has nothing left to do, fails with the report that it should end with, which may be OK.
+  Result<> check_running() const;
+
+  uint64_t incarnation() const { return heartbeat_.incarnation(); }
+  std::string token() const;  // Empty until a master has been found.
+  v1::Fence fence() const;    // As of the last heartbeat.
+
+  // One attempt.
+  template <class Request, class Reply>
+  Result<Reply> call(grpc::Status (v1::Master::Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
+                     const Request& request, Duration timeout = kCallTimeout) const {
+    const std::shared_ptr<const Master> master = MLCTL_TRY(current_master());
+    grpc::ClientContext context;
+    rpc::prepare_call(context, master->record.token, timeout);
+    Reply reply;
+    MLCTL_TRY(rpc::from_status((*master->stub.*method)(&context, request, &reply), context,
+                               "the master at " + master->record.address));
+    return reply;
+  }
+
+ private:
+  static constexpr Duration kCallTimeout = 3s;
+
+  struct Master {
+    MasterRecord record;
+    std::unique_ptr<v1::Master::Stub> stub;
+  };
+
+  Result<std::shared_ptr<const Master>> current_master() const;
+  Report keep_in_touch(const std::stop_token& stop);
+  Result<> find_master();
+  Result<> beat();
+
+  const SiteOptions site_;
+  const JobFolder folder_;
+  v1::HeartbeatRequest heartbeat_;
+  uint64_t failed_term_at_start_ = 0;  // A failure from before this process began is not its job's.
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Master> master_;
+  v1::Fence fence_;
+  std::optional<Report> ending_;
+  std::jthread thread_;
+};
+
+}  // namespace mlctl::train

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/model/batch.hpp"
+#include "lib/model/spec.hpp"
+#include "train/protocol.hpp"
+
+namespace mlctl::train {
+
+// A model's weights, spread over the pservers of one generation. Calls go to all shards at once, and are sent again
+// while a shard cannot be reached. Not thread-safe.
+class ParameterClient {
+ public:
+  struct Peers {
+    std::vector<std::string> addresses;
+    std::string token;
+    v1::Fence fence;
+    uint64_t incarnation = 0;  // The caller's own, if it pushes.
+  };
+
+  // Asked again and again while a shard does not answer. Its failure becomes the call's.
+  using KeepWaiting = std::function<Result<>(Duration waited)>;
+  using RowSink = std::function<Result<>(std::span<const uint64_t> ids, std::span<const float> weights)>;
+
+  ParameterClient(const model::ModelSpec& spec, Peers peers, KeepWaiting keep_waiting);
+  ~ParameterClient();
+
+  const v1::Fence& fence() const { return peers_.fence; }
+
+  Result<> configure(v1::ConfigureRequest request);
+
+  // One round trip, in two halves so that the caller can compute meanwhile. It pushes `gradients` for the batch
+  // `trained`, then pulls the weights for `next`. Either batch may be null.
+  void begin_step(const model::Batch* trained, const model::Parameters& gradients, const model::Batch* next);
+  Result<> end_step(model::Parameters& weights);
+
+  // The weights as a stored model would give them: an unknown id reads as zeros, and is not added.
+  Result<> read(const model::Batch& batch, model::Parameters& weights);
+
+  Result<> scan(model::Table table, const RowSink& sink);
+
+ private:
+  struct Shard;
+
+  void add_push(const model::Batch& batch, const model::Parameters& gradients);
+  void add_pull(const model::Batch& batch, bool create);
+  void send_exchanges();
+  Result<> unpack(size_t shard, model::Parameters& weights) const;
+
+  model::PerTable<model::TableSpec> tables_;
+  std::vector<model::DenseSpec> dense_;
+  Peers peers_;
+  KeepWaiting keep_waiting_;
+  std::vector<std::unique_ptr<Shard>> shards_;
+  uint64_t sequence_ = 0;
+  model::PerTable<size_t> rows_pulled_{};
+};
+
+}  // namespace mlctl::train

@@ -1,0 +1,157 @@
+#include "train/pserver/shard.hpp"
+
+#include <map>
+
+#include "lib/base/text.hpp"
+#include "train/pserver/table.hpp"
+
+namespace mlctl::train {
+namespace {
+
+struct Dense {
+  Dense(const v1::ParameterSpec& spec, uint64_t seed, Slice slice)
+      : optimizer(spec, seed), size(slice.size), weights(optimizer.floats_for(size)) {
+    for (size_t i = 0; i < size; ++i) weights[i] = optimizer.initial_weight(0, slice.offset + i);
+  }
+
+  Optimizer optimizer;
+  size_t size;
+  std::mutex mutex;
+  std::vector<float> weights;
+};
+
+struct Writer {
+  std::mutex mutex;  // A push that is sent again waits for its first copy, and so is not acknowledged early.
+  uint64_t last_sequence = 0;
+};
+
+template <class Parameter>
+Result<Parameter*> find_named(std::map<std::string, Parameter>& all, const std::string& name) {
+  const auto found = all.find(name);
+  if (found == all.end()) return failure(Code::RequestInvalid, "there is no parameter {}", quote(name));
+  return &found->second;
+}
+
+Result<> check_size(const std::string& name, const std::string& gradients, size_t floats) {
+  if (gradients.size() == floats * sizeof(float)) return {};
+  return failure(Code::ShapeMismatch, "the gradients for {} have {} bytes, not {}", quote(name), gradients.size(),
+                 floats * sizeof(float));
+}
+
+}  // namespace
+
+class Shard::Generation {
+ public:
+  explicit Generation(const v1::ConfigureRequest& request) {
+    for (const v1::ParameterSpec& spec : request.tables()) tables_.try_emplace(spec.name(), spec, request.seed());
+    for (const v1::ParameterSpec& spec : request.dense()) {
+      dense_.try_emplace(spec.name(), spec, request.seed(), slice_of(spec.size(), request.shard(), request.shards()));
+    }
+  }
+
+  Result<> check(const v1::ExchangeRequest& request) {
+    for (const v1::TableRows& rows : request.push().tables()) {
+      const Table* table = MLCTL_TRY(find_named(tables_, rows.name()));
+      MLCTL_TRY(check_size(rows.name(), rows.values(), values_in<uint64_t>(rows.ids()).size() * table->width()));
+    }
+    for (const v1::DenseSlice& slice : request.push().dense()) {
+      const Dense* dense = MLCTL_TRY(find_named(dense_, slice.name()));
+      MLCTL_TRY(check_size(slice.name(), slice.values(), dense->size));
+    }
+    for (const v1::TableRows& rows : request.pull().tables()) MLCTL_TRY(find_named(tables_, rows.name()));
+    for (const std::string& name : request.pull().dense()) MLCTL_TRY(find_named(dense_, name));
+    return {};
+  }
+
+  void apply(const v1::Push& push) {
+    Writer& writer = writer_for(push.incarnation());
+    const std::scoped_lock writing(writer.mutex);
+    if (push.sequence() <= writer.last_sequence) return;
+    writer.last_sequence = push.sequence();
+    for (const v1::TableRows& rows : push.tables()) {
+      tables_.at(rows.name()).push(values_in<uint64_t>(rows.ids()), values_in<float>(rows.values()));
+    }
+    for (const v1::DenseSlice& slice : push.dense()) {
+      Dense& dense = dense_.at(slice.name());
+      const std::scoped_lock lock(dense.mutex);
+      dense.optimizer.apply(values_in<float>(slice.values()), dense.weights.data());
+    }
+  }
+
+  void answer(const v1::Pull& pull, v1::ExchangeReply& reply) {
+    for (const v1::TableRows& wanted : pull.tables()) {
+      Table& table = tables_.at(wanted.name());
+      const auto ids = values_in<uint64_t>(wanted.ids());
+      v1::TableRows& rows = *reply.add_tables();
+      rows.set_name(wanted.name());
+      table.pull(ids, pull.create(), make_values<float>(*rows.mutable_values(), ids.size() * table.width()));
+    }
+    for (const std::string& name : pull.dense()) {
+      Dense& dense = dense_.at(name);
+      v1::DenseSlice& slice = *reply.add_dense();
+      slice.set_name(name);
+      const std::scoped_lock lock(dense.mutex);
+      slice.set_values(as_chars(std::span(dense.weights).first(dense.size)));
+    }
+  }
+
+  Result<> scan(const v1::ScanRequest& request, v1::ScanReply& reply) {
+    Table* table = MLCTL_TRY(find_named(tables_, request.table()));
+    std::vector<uint64_t> ids;
+    std::vector<float> weights;
+    if (const auto next = table->scan(request.cursor(), ids, weights)) reply.set_next_cursor(*next);
+    reply.mutable_rows()->set_name(request.table());
+    reply.mutable_rows()->set_ids(as_chars(std::span(ids)));
+    reply.mutable_rows()->set_values(as_chars(std::span(weights)));
+    return {};
+  }
+
+ private:
+  Writer& writer_for(uint64_t incarnation) {
+    const std::scoped_lock lock(writers_mutex_);
+    return writers_[incarnation];
+  }
+
+  std::map<std::string, Table> tables_;
+  std::map<std::string, Dense> dense_;
+  std::mutex writers_mutex_;
+  std::map<uint64_t, Writer> writers_;
+};
+
+Result<> Shard::configure(const v1::ConfigureRequest& request, v1::Empty& /*reply*/) {
+  if (request.shard() >= request.shards()) {
+    return failure(Code::RequestInvalid, "there is no shard {} among {}", request.shard(), request.shards());
+  }
+  const v1::Fence& fence = request.fence();
+  const std::scoped_lock lock(mutex_);
+  if (generation_ && fence == fence_) return {};
+  if (fence.job_id() == fence_.job_id() && (fence.term() < fence_.term() || fence.generation() < fence_.generation())) {
+    return stale_fence(fence);
+  }
+  generation_.reset();  // First, so that two sets of weights need not fit in memory.
+  generation_ = std::make_shared<Generation>(request);
+  fence_ = fence;
+  return {};
+}
+
+Result<> Shard::exchange(const v1::ExchangeRequest& request, v1::ExchangeReply& reply) {
+  const std::shared_ptr<Generation> generation = MLCTL_TRY(generation_for(request.fence()));
+  MLCTL_TRY(generation->check(request));
+  if (request.has_push()) generation->apply(request.push());
+  generation->answer(request.pull(), reply);
+  return {};
+}
+
+Result<> Shard::scan(const v1::ScanRequest& request, v1::ScanReply& reply) {
+  return MLCTL_TRY(generation_for(request.fence()))->scan(request, reply);
+}
+
+Result<std::shared_ptr<Shard::Generation>> Shard::generation_for(const v1::Fence& fence) {
+  const std::scoped_lock lock(mutex_);
+  // To the caller, a pserver that has only just started is no different from one that is not there yet.
+  if (!generation_) return failure(Code::PeerUnreachable, "this pserver has no weights yet");
+  if (fence != fence_) return stale_fence(fence);
+  return generation_;
+}
+
+}  // namespace mlctl::train

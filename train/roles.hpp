@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/base/files.hpp"
+#include "lib/base/log.hpp"
+#include "lib/base/report.hpp"
+#include "lib/base/time.hpp"
+
+// The processes of a training job. Each returns the job's report when the job ends, or else why it gave up.
+namespace mlctl::train {
+
+struct SiteOptions {
+  Path job_dir;
+  Duration start_timeout = 5min;  // For a role that has never been heard from.
+  Duration peer_timeout = 5min;   // For one that has gone silent.
+};
+
+struct ColumnOptions {
+  std::string label = "label";
+  std::vector<std::string> categorical;  // These three overrule what the values suggest.
+  std::vector<std::string> numeric;
+  std::vector<std::string> ignored;
+};
+
+struct JobOptions {
+  std::vector<std::string> data;  // Files or globs.
+  ColumnOptions columns;
+  Path eval;
+  std::string model = "deepfm";
+  size_t embedding_dim = 16;
+  std::vector<size_t> hidden = {256, 128};
+  std::string optimizer = "adagrad";
+  float learning_rate = 0.05F;
+  size_t batch = 512;
+  std::optional<int> passes;  // Without it, rows are held out to decide when to stop.
+  uint64_t seed = 1;
+  size_t pservers = 1;
+  int max_failures = 3;
+  std::optional<uint64_t> task_rows;  // Without it, from 64 to 8,192 by the size of the data.
+  Duration task_timeout = 10min;
+};
+
+Report run_master(const SiteOptions& site, const JobOptions& job, const std::string& listen, const EventSink& events);
+Report run_pserver(const SiteOptions& site, std::optional<uint32_t> index, const std::string& listen);
+Report run_worker(const SiteOptions& site, std::optional<uint32_t> index, int threads);
+
+struct LocalOptions {
+  std::vector<std::string> site_arguments;  // For every role.
+  std::vector<std::string> master_arguments;
+  size_t pservers = 1;
+  size_t workers = 1;
+};
+
+// Every role as a child process on loopback. Children that die are restarted.
+Report run_local(const LocalOptions& options);
+
+// The state of the job in a folder. With `wait`, its result, or TIMEOUT.
+Report job_status(const Path& job_dir, std::optional<Duration> wait);
+
+}  // namespace mlctl::train

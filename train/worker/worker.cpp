@@ -1,0 +1,114 @@
+#include "lib/base/signals.hpp"
+#include "train/master_link.hpp"
+#include "train/worker/trainer.hpp"
+
+namespace mlctl::train {
+namespace {
+
+using Stub = v1::Master::Stub;
+
+class Worker {
+ public:
+  Worker(const SiteOptions& site, std::optional<uint32_t> index, int threads)
+      : site_(site), threads_(threads), link_(site, v1::ROLE_WORKER, index) {
+    link_.start("");
+  }
+
+  // A worker stays while the queue is empty, because another's task may come back.
+  Report run() {
+    v1::GetTasksRequest request;
+    request.set_incarnation(link_.incarnation());
+    for (TimePoint idle_since = Clock::now();;) {
+      const v1::GetTasksReply lease = MLCTL_TRY(insist(&Stub::GetTasks, request));
+      if (lease.tasks().empty()) {
+        MLCTL_TRY(pause_for(std::clamp<Duration>((Clock::now() - idle_since) / 8, 1ms, 200ms)));
+        continue;
+      }
+      // A generation that has ended needs no report: its tasks are back in the queue.
+      if (const Result<> worked = work_on(lease); !worked && worked.error().code != Code::PeerLost)
+        return worked.error();
+      idle_since = Clock::now();
+    }
+  }
+
+ private:
+  // Calls until the master answers, or the link gives up.
+  template <class Request, class Reply>
+  Result<Reply> insist(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
+                       const Request& request) {
+    for (;; std::this_thread::sleep_for(10ms)) {
+      MLCTL_TRY(link_.check_running());
+      Result<Reply> reply = link_.call(method, request);
+      if (reply || !is_transient(reply.error())) return reply;
+    }
+  }
+
+  Result<> keep_going(const v1::Fence& fence, Duration waited) const {
+    MLCTL_TRY(link_.check_running());
+    if (link_.fence().generation() > fence.generation()) return stale_fence(fence);
+    // The master gives up first on a pserver that is gone. This is for one that only this worker cannot reach.
+    if (waited > site_.peer_timeout + kLease) {
+      return failure(Code::PeerUnreachable, "a pserver has not answered this worker for {}",
+                     format_duration(site_.peer_timeout));
+    }
+    return {};
+  }
+
+  Result<Trainer*> trainer_for(const v1::Fence& fence) {
+    if (trainer_ && trainer_->fence() == fence) return trainer_.get();
+    const v1::Plan plan = MLCTL_TRY(insist(&Stub::GetPlan, fence));
+    const model::ModelSpec spec =
+        MLCTL_TRY(model::ModelSpec::from_json(Json::parse(plan.model_json(), nullptr, false)));
+    ParameterClient::Peers peers{
+        {plan.pservers().begin(), plan.pservers().end()}, link_.token(), fence, link_.incarnation()};
+    trainer_ = std::make_unique<Trainer>(plan, spec, threads_, std::move(peers),
+                                         [this, fence](Duration waited) { return keep_going(fence, waited); });
+    return trainer_.get();
+  }
+
+  Result<> report_failure(const v1::Fence& fence, const std::vector<v1::TaskMeta>& tasks, const Report& why) {
+    v1::TaskFailedRequest request;
+    *request.mutable_fence() = fence;
+    request.mutable_tasks()->Assign(tasks.begin(), tasks.end());
+    request.set_report_json(to_text(why.to_json()));
+    MLCTL_TRY(insist(&Stub::TaskFailed, request));
+    return {};
+  }
+
+  Result<> work_on(const v1::GetTasksReply& lease) {
+    Trainer* trainer = MLCTL_TRY(trainer_for(lease.fence()));
+    v1::TaskFinishedRequest finished;
+    std::vector<v1::TaskMeta> readable;
+    for (const v1::Task& task : lease.tasks()) {
+      const Result<uint64_t> rows = trainer->add_task(task);
+      if (!rows) {
+        MLCTL_TRY(report_failure(lease.fence(), {task.meta()}, rows.error()));
+        continue;
+      }
+      readable.push_back(task.meta());
+      auto& entry = *finished.add_tasks();
+      *entry.mutable_meta() = task.meta();
+      entry.set_rows_trained(*rows);
+    }
+    const Result<double> loss = trainer->train(mix(lease.pass(), lease.tasks(0).meta().id()));
+    if (!loss) return report_failure(lease.fence(), readable, loss.error());
+    *finished.mutable_fence() = lease.fence();
+    finished.set_mean_loss(*loss);
+    MLCTL_TRY(insist(&Stub::TaskFinished, finished));
+    return {};
+  }
+
+  const SiteOptions site_;
+  const int threads_;
+  MasterLink link_;
+  std::unique_ptr<Trainer> trainer_;
+};
+
+}  // namespace
+
+Report run_worker(const SiteOptions& site, std::optional<uint32_t> index, int threads) {
+  catch_stop_signals();
+  return Worker(site, index, threads).run();
+}
+
+}  // namespace mlctl::train
