@@ -1,0 +1,70 @@
+#include "serve/signature.hpp"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/base/text.hpp"
+#include "lib/data/cells.hpp"
+
+namespace mlctl::serve {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorSpec, name, type, shape, any_rank)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, platform, inputs, outputs, batched, columns)
+
+namespace {
+
+std::string as_cell(Scalar value) {
+  return std::visit(
+      []<class T>(T held) -> std::string {
+        if constexpr (std::is_null_pointer_v<T>)
+          return "";
+        else
+          return fmt::to_string(held);
+      },
+      value);
+}
+
+}  // namespace
+
+Result<> TensorSpec::check(const Tensor& tensor) const {
+  if (tensor.type() != type) {
+    return failure(Code::RequestInvalid, "the input {} is {}, and the model takes {}", quote(name),
+                   serve::name(tensor.type()), serve::name(type));
+  }
+  const auto allows = [](int64_t wanted, int64_t given) { return wanted < 0 || wanted == given; };
+  if (any_rank || std::ranges::equal(shape, tensor.shape, allows)) return {};
+  return failure(Code::RequestInvalid, "the input {} has the shape {}, and the model takes {}", quote(name),
+                 tensor.shape, shape);
+}
+
+std::optional<size_t> Signature::find_input(std::string_view name) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (columns ? absl::EqualsIgnoreCase(inputs[i].name, name) : inputs[i].name == name) return i;
+  }
+  return std::nullopt;
+}
+
+Result<> Signature::append_input(Tensor& tensor, Scalar value) const {
+  if (!columns) return tensor.append(value);
+  if (const auto* number = std::get_if<double>(&value); number != nullptr && std::isinf(*number)) {
+    return failure(Code::RequestInvalid, "a value is infinite");
+  }
+  const auto* text = std::get_if<std::string_view>(&value);
+  if (tensor.type() == DataType::Bytes) return text != nullptr ? tensor.append(value) : tensor.append(as_cell(value));
+  const auto number = text != nullptr ? data::parse_number(absl::StripAsciiWhitespace(*text)) : std::nullopt;
+  return tensor.append(number ? static_cast<double>(*number) : value);
+}
+
+Json Signature::to_json() const { return *this; }
+
+Result<Signature> Signature::parse(std::string_view json) try {
+  return Json::parse(json).get<Signature>();
+} catch (const Json::exception& error) {
+  return failure(Code::Internal, "a worker sent a bad signature: {}", error.what());
+}
+
+}  // namespace mlctl::serve

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/base/report.hpp"
+#include "serve/tensor.hpp"
+
+namespace mlctl::serve {
+
+struct TensorSpec {
+  std::string name;
+  DataType type = DataType::Fp32;
+  Shape shape;            // -1 for any size.
+  bool any_rank = false;  // The model does not say, and `shape` is empty.
+
+  Result<> check(const Tensor& tensor) const;
+  bool operator==(const TensorSpec&) const = default;
+};
+
+// What a model takes and gives, as its worker reports it after loading.
+struct Signature {
+  std::string platform;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  bool batched = false;  // Each row of the outputs depends on the same row of the inputs alone.
+  bool columns = false;  // The inputs are the columns of a table, and take values as a CSV file would.
+
+  // For `columns`, letter case does not matter.
+  std::optional<size_t> find_input(std::string_view name) const;
+
+  // For `columns`, a number may come as text and a category as a number.
+  Result<> append_input(Tensor& tensor, Scalar value) const;
+
+  Json to_json() const;
+  static Result<Signature> parse(std::string_view json);
+  bool operator==(const Signature&) const = default;
+};
+
+}  // namespace mlctl::serve

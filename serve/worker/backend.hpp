@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "lib/base/files.hpp"
+#include "serve/signature.hpp"
+
+namespace mlctl::serve {
+
+// A loaded model, inside a worker process.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The inputs fit the signature.
+  virtual Result<Tensors> run(const Tensors& inputs) = 0;
+
+  Signature signature;
+};
+
+Result<std::unique_ptr<Backend>> load_onnx(const Path& file, int threads);
+Result<std::unique_ptr<Backend>> load_trained(const Path& folder);
+
+// Whether the first axis is a batch: made-up rows must give the same outputs together as they do one by one.
+// A model that accepts none of the made-up inputs is taken not to be batched, which is always safe.
+bool probe_batching(Backend& backend);
+
+}  // namespace mlctl::serve

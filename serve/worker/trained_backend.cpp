@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include "lib/base/text.hpp"
+#include "lib/model/metrics.hpp"
+#include "lib/model/scorer.hpp"
+#include "serve/worker/backend.hpp"
+
+namespace mlctl::serve {
+namespace {
+
+class TrainedBackend final : public Backend {
+ public:
+  explicit TrainedBackend(model::Scorer scorer) : scorer_(std::move(scorer)) {
+    signature = {
+        .platform = "mlctl", .outputs = {{"prediction", DataType::Fp32, {-1}}}, .batched = true, .columns = true};
+    for (const std::string& name : scorer_.schema().feature_names()) {
+      const bool numeric = signature.inputs.size() < scorer_.schema().numeric.size();
+      signature.inputs.push_back({name, numeric ? DataType::Fp32 : DataType::Bytes, {-1}});
+    }
+  }
+
+  Result<Tensors> run(const Tensors& inputs) override {
+    const model::Schema& schema = scorer_.schema();
+    rows_.truncate(0, schema);
+    for (; rows_.count < inputs[0].rows(); ++rows_.count) {
+      for (size_t column = 0; column < schema.numeric.size(); ++column) {
+        rows_.add_number(schema, column, static_cast<float>(std::get<double>(inputs[column].at(rows_.count))));
+      }
+      for (size_t column = 0; column < schema.categorical.size(); ++column) {
+        rows_.add_category(column, std::get<std::string_view>(inputs[schema.numeric.size() + column].at(rows_.count)));
+      }
+    }
+    std::vector<float> predictions = scorer_.logits(rows_);
+    std::ranges::transform(predictions, predictions.begin(), model::sigmoid);
+    return Tensors{MLCTL_TRY(Tensor::from_raw(DataType::Fp32, inputs[0].shape, as_chars(std::span(predictions))))};
+  }
+
+ private:
+  model::Scorer scorer_;
+  model::Rows rows_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Backend>> load_trained(const Path& folder) {
+  // A batch takes tens of microseconds, too few to share among threads. More workers use more CPUs.
+  return std::make_unique<TrainedBackend>(MLCTL_TRY(model::Scorer::load(folder, /*threads=*/1)));
+}
+
+}  // namespace mlctl::serve
