@@ -1,0 +1,57 @@
+#include "cli/command.hpp"
+#include "diag/ports.hpp"
+#include "lib/base/text.hpp"
+
+namespace mlctl::cli {
+namespace {
+
+std::string cell(const Json& value) {
+  if (value.is_null()) return "-";
+  return value.is_string() ? printable(value.get<std::string>()) : to_text(value);
+}
+
+std::string describe_holders(const Report& report) {
+  constexpr const char* kRow = "  {:<7}{:<13}{:<9}{:<12} {}\n";
+  std::string rows;
+  for (const Json& port : report.details.value("ports", Json::array())) {
+    for (const Json& holder : port["holders"]) {
+      rows += fmt::format(kRow, cell(port["port"]), cell(holder["state"]), cell(holder["pid"]), cell(holder["user"]),
+                          cell(holder["command"]));
+    }
+  }
+  return rows.empty() ? "" : fmt::format(kRow, "PORT", "STATE", "PID", "USER", "COMMAND") + rows;
+}
+
+std::string list_ports(const Report& report) {
+  std::string lines;
+  for (const Json& port : report.details.value("ports", Json::array())) lines += cell(port["port"]) + "\n";
+  return lines;
+}
+
+}  // namespace
+
+void add_diag_port(CLI::App& parent, Commands& commands) {
+  struct Options {
+    std::vector<std::string> targets;
+    size_t free = 0;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App* app =
+      add_subcommand(parent, "port", "Name who holds a TCP port, or find free ones", "mlctl diag port 2222 8000-8010");
+  CLI::Option* targets = app->add_option("ports", options->targets, "PORT, HOST:PORT or FROM-TO")->type_name("");
+  app->add_option("--free", options->free, "Print this many free ports, outside the ephemeral range")
+      ->transform(between(1, 65535))
+      ->excludes(targets);
+
+  const auto run = [options] {
+    if (options->free > 0) return diag::find_free_ports(options->free);
+    return options->targets.empty() ? failure(Code::Usage, "give a port, or --free N")
+                                    : diag::diagnose_ports(options->targets);
+  };
+  commands.push_back({app, run, {View::Kind::Diagnosis, describe_holders}});
+  app->callback([options, &commands, index = commands.size() - 1] {
+    if (options->free > 0) commands[index].view = {View::Kind::Bare, list_ports};
+  });
+}
+
+}  // namespace mlctl::cli

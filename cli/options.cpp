@@ -1,0 +1,43 @@
+#include <absl/strings/numbers.h>
+
+#include "cli/command.hpp"
+#include "lib/base/text.hpp"
+
+namespace mlctl::cli {
+
+CLI::App* add_subcommand(CLI::App& parent, const std::string& name, const std::string& summary,
+                         const std::string& example) {
+  return parent.add_subcommand(name, summary)->footer("Example:\n  " + example);
+}
+
+CLI::Option* add_duration(CLI::App& app, const std::string& name, Duration& value, const std::string& help, Zero zero) {
+  const auto set = [&value, name, zero](const std::string& text) {
+    const std::optional<Duration> parsed = parse_duration(text);
+    if (!parsed) throw CLI::ValidationError(name, quote(text) + " is not a time such as 250ms, 30s or 5m");
+    if (*parsed == 0s && zero == Zero::Refused) throw CLI::ValidationError(name, "the time must be more than zero");
+    value = *parsed;
+  };
+  return app.add_option_function<std::string>(name, set, help)->type_name("TIME")->default_str(format_duration(value));
+}
+
+CLI::Option* add_path(CLI::App& app, const std::string& name, Path& value, const std::string& help) {
+  const auto set = [&value, name](const std::string& text) {
+    if (text.empty()) throw CLI::ValidationError(name, "the path is empty");
+    value = text;
+  };
+  return app.add_option_function<std::string>(name, set, help)->type_name("FILE");
+}
+
+CLI::Validator between(uint64_t least, uint64_t most) {
+  const auto check = [least, most](std::string& text) -> std::string {
+    uint64_t value = 0;
+    if (!absl::SimpleAtoi(text, &value) || value < least || value > most) {
+      return fmt::format("{} is not a whole number from {} to {}", quote(text), least, most);
+    }
+    text = std::to_string(value);  // CLI11 would read 010 as octal.
+    return "";
+  };
+  return {check, ""};
+}
+
+}  // namespace mlctl::cli

@@ -1,0 +1,130 @@
+#include "cli/output.hpp"
+
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <fmt/color.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "diag/supervisor.hpp"
+#include "lib/base/crash.hpp"
+#include "lib/base/text.hpp"
+#include "lib/cluster/launcher.hpp"
+
+namespace mlctl::cli {
+namespace {
+
+// Made ahead of time, for a process too damaged to make them.
+std::string crash_json;
+std::string crash_report_file;
+
+std::string report_file() {
+  return absl::StrReplaceAll(
+      output_options().report_file,
+      {{"%r", std::to_string(cluster::launcher_rank().value_or(0))}, {"%p", std::to_string(getpid())}, {"%%", "%"}});
+}
+
+Result<> write_report_file(const Report& report) {
+  const Path path = report_file();
+  if (path.has_parent_path()) MLCTL_TRY(make_folders(path.parent_path()));
+  const Fd file = MLCTL_TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC));
+  return write_all(file.get(), to_text(report.to_json()) + "\n", path.native());
+}
+
+std::string styled(std::string_view text, fmt::text_style style, int fd) {
+  const char* no_color = std::getenv("NO_COLOR");
+  const bool colour = isatty(fd) != 0 && (no_color == nullptr || *no_color == '\0');
+  return fmt::format(colour ? style : fmt::text_style(), "{}", text);
+}
+
+std::string printable_lines(std::string_view text) {
+  std::string out;
+  for (const std::string_view line : absl::StrSplit(absl::StripSuffix(text, "\n"), '\n')) out += printable(line) + "\n";
+  return text.empty() ? "" : out;
+}
+
+std::string own_stack(const Report& report) {
+  std::string out;
+  for (const Json& frame : report.details.value("frames", Json::array())) {
+    out += fmt::format("  {:>14} {}\n", frame.value("address", ""), frame.value("function", ""));
+  }
+  return out;
+}
+
+std::string to_prose(const Report& report, const View& view, int fd) {
+  const std::string details = printable_lines((view.details ? view.details(report) : "") + own_stack(report));
+  if (report.ok() && view.kind == View::Kind::Bare) return details;
+  const auto colour = fmt::fg(report.ok() ? fmt::terminal_color::green : fmt::terminal_color::red);
+  const std::string code(info(report.code).name);
+  std::string out = fmt::format("{}: {}\n{}",
+                                styled(report.ok() ? code : fmt::format("{} (exit {})", code, exit_status(report.code)),
+                                       fmt::emphasis::bold | colour, fd),
+                                printable(report.message), details);
+  if (!report.advice().empty())
+    out += fmt::format("{} {}\n", styled("hint:", fmt::emphasis::bold, fd), printable(report.advice()));
+  return out;
+}
+
+int stream_for(const Report& report, View::Kind kind) {
+  const bool about_mlctl =
+      report.code == Code::Usage || report.code == Code::InputUnreadable || report.code == Code::Internal;
+  const bool is_result = kind == View::Kind::Diagnosis ? !about_mlctl : report.ok() && kind != View::Kind::Remark;
+  return is_result ? STDOUT_FILENO : STDERR_FILENO;
+}
+
+void say_last_words() {
+  write_unchecked(STDERR_FILENO, "INTERNAL (exit 4): mlctl crashed\n");
+  if (output_options().supervised) return write_unchecked(diag::kReportFd, crash_json);
+  if (output_options().json) write_unchecked(STDOUT_FILENO, crash_json);
+  write_unchecked(open(crash_report_file.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666), crash_json);
+}
+
+}  // namespace
+
+OutputOptions& output_options() {
+  static OutputOptions options;
+  return options;
+}
+
+void print_event(const Json& event) {
+  if (output_options().json) write_unchecked(STDOUT_FILENO, to_text(event) + "\n");
+}
+
+int print_report(Report report, const View& view) {
+  const OutputOptions& options = output_options();
+  if (options.supervised) {
+    write_unchecked(diag::kReportFd, to_text(report.to_json()));
+    return exit_status(report.code);
+  }
+  if (const Result<> written = options.report_file.empty() ? Result<>() : write_report_file(report); !written) {
+    if (report.ok()) {
+      report = Report(written.error()).within("--report");
+    } else {
+      log("--report: {}", written.error().message);
+    }
+  }
+  const int fd = options.json ? STDOUT_FILENO : stream_for(report, view.kind);
+  const Result<> printed =
+      write_all(fd, options.json ? to_text(report.to_json()) + "\n" : to_prose(report, view, fd), "the result");
+  if (!printed && report.ok() && printed.error().code == Code::DiskFull) {
+    write_unchecked(STDERR_FILENO, to_prose(printed.error(), {}, STDERR_FILENO));
+    return exit_status(Code::DiskFull);
+  }
+  return exit_status(report.code);
+}
+
+void report_crashes() {
+  crash_json = to_text(failure(Code::Internal, "mlctl crashed").to_json()) + "\n";
+  crash_report_file = report_file();
+  const auto deliver = [](const Report& report) {
+    // The stack belongs in the log too, where a person will look.
+    if (output_options().json && !output_options().supervised)
+      write_unchecked(STDERR_FILENO, to_prose(report, {}, STDERR_FILENO));
+    print_report(report);
+  };
+  install_crash_handler(deliver, say_last_words);
+}
+
+}  // namespace mlctl::cli

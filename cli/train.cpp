@@ -1,0 +1,142 @@
+#include <csignal>
+
+#include "cli/command.hpp"
+#include "lib/model/spec.hpp"
+#include "train/roles.hpp"
+
+namespace mlctl::cli {
+namespace {
+
+constexpr const char* kSiteGroup = "WHERE THE JOB IS";
+constexpr const char* kJobGroup = "WHAT TO TRAIN";
+
+struct TrainOptions {
+  train::SiteOptions site;
+  train::JobOptions job;
+  std::string listen = "127.0.0.1:0";
+  std::optional<uint32_t> index;
+  size_t workers = 1;
+  int threads = 1;
+};
+
+void add_site_options(CLI::App& app, train::SiteOptions& site) {
+  app.option_defaults()->group(kSiteGroup);
+  add_path(app, "--job-dir", site.job_dir, "The folder that every role sees")->required()->type_name("DIR");
+  add_duration(app, "--start-timeout", site.start_timeout, "How long to wait for a role to appear");
+  add_duration(app, "--peer-timeout", site.peer_timeout, "How long to wait for one that went silent");
+  app.option_defaults()->group("OPTIONS");
+}
+
+void add_job_options(CLI::App& app, train::JobOptions& job) {
+  app.option_defaults()->group(kJobGroup);
+  app.add_option("--data", job.data, "CSV files with a header, or globs")->required()->type_name("FILE");
+  add_path(app, "--eval", job.eval, "Reports AUC and log loss on this file at the end");
+  const auto add_columns = [&](const char* name, std::vector<std::string>& columns, const char* help) {
+    app.add_option(name, columns, help)->delimiter(',')->type_name("COLUMN");
+  };
+  add_columns("--categorical", job.columns.categorical, "Columns of names or ids, whatever they look like");
+  add_columns("--numeric", job.columns.numeric, "Columns of quantities");
+  add_columns("--ignore", job.columns.ignored, "Columns to leave out");
+  app.add_option("--passes", job.passes,
+                 "Train on every row this many times, instead of holding some out and stopping early")
+      ->transform(between(1, 1'000'000));
+  app.add_option("--task-rows", job.task_rows, "Rows in a task; by default from 64 to 8,192")
+      ->transform(between(1, 100'000'000));
+
+  app.option_defaults()->always_capture_default();
+  app.add_option("--label", job.columns.label, "The column to predict")->type_name("COLUMN");
+  app.add_option("--model", job.model)->check(CLI::IsMember({"deepfm", "fm", "lr"}))->type_name("");
+  app.add_option("--embedding-dim", job.embedding_dim)->transform(between(1, model::kWidestEmbedding));
+  app.add_option("--hidden", job.hidden, "The widths of the deep layers")
+      ->delimiter(',')
+      ->expected(1, model::kMostLayers)
+      ->transform(between(1, model::kWidestLayer));
+  app.add_option("--optimizer", job.optimizer)->check(CLI::IsMember({"adagrad", "sgd"}))->type_name("");
+  app.add_option("--learning-rate", job.learning_rate)->check([](const std::string& text) -> std::string {
+    return std::isnormal(std::strtof(text.c_str(), nullptr)) && !text.starts_with('-')
+               ? ""
+               : "it must be a number above zero";
+  });
+  app.add_option("--batch", job.batch, "Rows in a step")->transform(between(1, 1'000'000));
+  app.add_option("--seed", job.seed)->transform(between(0, UINT64_MAX));
+  app.add_option("--pservers", job.pservers, "Shards of the weights")->transform(between(1, 1024));
+  app.add_option("--max-failures", job.max_failures, "Retries of a task before the job fails")
+      ->transform(between(0, 1000));
+  add_duration(app, "--task-timeout", job.task_timeout, "A task that takes longer has failed");
+  app.option_defaults()->always_capture_default(false)->group("OPTIONS");
+}
+
+void add_listen_option(CLI::App& app, std::string& listen) {
+  app.add_option("--listen", listen, "For other hosts, give an address that they can reach")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+}
+
+void add_index_option(CLI::App& app, std::optional<uint32_t>& index) {
+  app.add_option("--index", index, "Takes the place of the process that had it")->transform(between(0, 99'999));
+}
+
+// The options of one group, as they were given, for a child process.
+std::vector<std::string> arguments_in(const CLI::App& app, const std::string& group) {
+  std::vector<std::string> arguments;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group() != group) continue;
+    for (const std::string& value : option->results()) arguments.insert(arguments.end(), {option->get_name(), value});
+  }
+  return arguments;
+}
+
+Report run_local(const CLI::App& app, const TrainOptions& options) {
+  train::LocalOptions local{arguments_in(app, kSiteGroup), arguments_in(app, kJobGroup), options.job.pservers,
+                            options.workers};
+  if (output_options().json) local.master_arguments.emplace_back("--json");
+  return train::run_local(local);
+}
+
+}  // namespace
+
+void add_train(CLI::App& parent, Commands& commands) {
+  CLI::App* train =
+      add_subcommand(parent, "train", "Train a model on CSV data", "mlctl train local --data clicks.csv --job-dir job");
+  const auto options = std::make_shared<TrainOptions>();
+  const auto add_role = [&](const std::string& name, const char* summary, const char* arguments, auto run) {
+    CLI::App* app = add_subcommand(*train, name, summary, fmt::format("mlctl train {} {}", name, arguments));
+    add_site_options(*app, options->site);
+    const auto run_role = [=] {
+      set_log_name(name);
+      std::signal(SIGPIPE, SIG_IGN);  // A job outlives whoever reads its log.
+      return run(*app, *options);
+    };
+    commands.push_back({app, run_role, {View::Kind::Outcome, describe_job}});
+    return app;
+  };
+
+  CLI::App* local = add_role("local", "Run every role on this host", "--data clicks.csv --job-dir job", run_local);
+  add_job_options(*local, options->job);
+  local->add_option("--workers", options->workers, "Worker processes; each uses one CPU")
+      ->transform(between(1, 1024))
+      ->capture_default_str();
+
+  CLI::App* master = add_role(
+      "master", "Deal out tasks and store the model", "--data clicks.csv --job-dir job --pservers 2",
+      [](const CLI::App&, const TrainOptions& o) { return train::run_master(o.site, o.job, o.listen, print_event); });
+  add_job_options(*master, options->job);
+  add_listen_option(*master, options->listen);
+
+  CLI::App* pserver =
+      add_role("pserver", "Hold a shard of the weights", "--job-dir job --index 0",
+               [](const CLI::App&, const TrainOptions& o) { return train::run_pserver(o.site, o.index, o.listen); });
+  add_index_option(*pserver, options->index);
+  add_listen_option(*pserver, options->listen);
+
+  CLI::App* worker = add_role("worker", "Train on tasks", "--job-dir job", [](const CLI::App&, const TrainOptions& o) {
+    return train::run_worker(o.site, o.index, o.threads);
+  });
+  worker->alias("trainer");
+  add_index_option(*worker, options->index);
+  worker->add_option("--threads", options->threads, "For matrix products")
+      ->transform(between(1, 1024))
+      ->capture_default_str();
+}
+
+}  // namespace mlctl::cli

@@ -1,0 +1,23 @@
+find_package(Catch2 3 CONFIG REQUIRED)
+
+add_executable(unit_tests
+  diag/diag_test.cpp
+  lib/base_test.cpp lib/csv_test.cpp lib/model_test.cpp
+  serve/batching_test.cpp serve/tensor_test.cpp
+  train/master_test.cpp train/shard_test.cpp)
+target_link_libraries(unit_tests PRIVATE mlctl_serve mlctl_train hwy::hwy Catch2::Catch2WithMain)
+mlctl_precompile(unit_tests <catch2/catch_test_macros.hpp>)
+add_test(NAME unit_tests COMMAND unit_tests)
+
+# One program that dies in many ways, built as people really build theirs.
+function(add_crashing_program name compile_options link_options)
+  add_executable(${name} e2e/crashes.cpp)
+  target_compile_options(${name} PRIVATE -w ${compile_options})
+  target_link_options(${name} PRIVATE ${link_options})
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+endfunction()
+add_crashing_program(crashes_debug "-O0;-g2" "-Wl,--build-id")
+add_crashing_program(crashes_optimised "-O2;-g2" "-Wl,--build-id")
+add_crashing_program(crashes_stripped "-O2;-g0" "-s")
+add_crashing_program(crashes_static "-O2;-g0" "-static;-Wl,--no-eh-frame-hdr")
+set_target_properties(crashes_static PROPERTIES LINKER_TYPE BFD)

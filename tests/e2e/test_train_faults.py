@@ -1,0 +1,147 @@
+"""Jobs in which roles start apart, die, freeze or never come."""
+
+import json
+import os
+import signal
+
+import grpc
+import numpy as np
+import pytest
+from support import children_of, predict, process_state, report_of, wait_until, write_csv
+
+FOR_EVER = ["--passes", 1_000_000]
+
+
+def pid_of(job_dir, role):
+    def find():
+        job = report_of("status", job_dir)["details"]
+        return job.get("state") == "running" and next(r["pid"] for r in job["roles"] if r["role"] == role)
+
+    return wait_until(find)
+
+
+def test_roles_start_in_any_order_and_all_end_with_the_jobs_report(start, clicks, tmp_path):
+    site = ["--job-dir", tmp_path / "job"]
+    roles = [start("train", role, *site) for role in ["trainer", "pserver", "worker", "pserver"]]
+    report = start("train", "master", *site, "--data", clicks.train, "--pservers", 2, "--passes", 5).report()
+    assert (report["code"], report["details"]["rows_trained"]) == ("OK", 100_000)
+    assert [role.report() for role in roles] == [report] * 4
+
+
+def test_no_row_is_lost_when_workers_are_killed(start, tmp_path):
+    """Each row has an id of its own, so at so small a rate its weight counts the times that it was trained."""
+    count, passes, batch, rate = 64_000, 12, 32, 1e-6
+    data = write_csv(tmp_path / "data.csv", [{"id": row, "label": row % 2} for row in range(count)])
+    options = ["--model", "lr", "--optimizer", "sgd", "--learning-rate", rate, "--batch", batch, "--task-rows", 640]
+    options += ["--data", data, "--pservers", 2, "--workers", 2, "--max-failures", 10]
+    job = start("train", "local", "--job-dir", tmp_path / "job", *options, "--passes", passes)
+    for _ in range(3):
+        job.event("pass")
+        wait_until(lambda: report_of("status", tmp_path / "job")["details"]["tasks"]["pending"])
+        workers = [
+            role for role in report_of("status", tmp_path / "job")["details"]["roles"] if role["role"] == "worker"
+        ]
+        os.kill(workers[0]["pid"], signal.SIGKILL)
+        job.event("joined", role="worker")
+        wait_until(lambda dead=workers[0]: dead not in report_of("status", tmp_path / "job")["details"]["roles"])
+    report = job.report()
+    assert report["code"] == "OK"
+    assert "killed by SIGKILL" in job.log.read_text()
+
+    def weights(folder):
+        ids = np.fromfile(folder / "model/categories.ids", "<u8")
+        return np.fromfile(folder / "model/categories.weights", "<f4")[np.argsort(ids)].astype(float)
+
+    assert report_of("train", "local", "--job-dir", tmp_path / "once", *options, "--passes", 1)["code"] == "OK"
+    times = 1 + np.round(np.abs(weights(tmp_path / "job") - weights(tmp_path / "once")) / (0.5 * rate / batch))
+    assert (len(times), times.min()) == (count, passes)
+    assert times.sum() - count * passes <= report["details"]["rows_repeated"]
+    assert report["details"]["rows_repeated"] > 0
+
+
+@pytest.mark.parametrize("role", ["pserver", "master"])
+def test_the_job_starts_over_when_it_loses_weights_or_its_queue(start, clicks, tmp_path, role):
+    options = ["--data", clicks.train, "--passes", 15]
+    job = start("train", "local", "--job-dir", tmp_path / "job", *options)
+    os.kill(pid_of(tmp_path / "job", role), signal.SIGKILL)
+    assert job.report()["code"] == "OK"
+    assert "starts over" in job.log.read_text()
+    assert report_of("train", "local", "--job-dir", tmp_path / "calm", *options)["code"] == "OK"
+    assert predict(tmp_path / "job/model", clicks.test) == predict(tmp_path / "calm/model", clicks.test)
+
+
+def test_a_frozen_workers_tasks_time_out_and_go_to_another(start, clicks, tmp_path):
+    site = ["--job-dir", tmp_path / "job"]
+    master = start("train", "master", *site, "--data", clicks.train, "--passes", 20, "--task-timeout", "2s")
+    start("train", "pserver", *site)
+    frozen = start("train", "worker", *site)
+    pid_of(tmp_path / "job", "worker")
+    os.kill(frozen.pid, signal.SIGSTOP)
+    start("train", "worker", *site)
+    report = master.report()
+    assert (report["code"], report["details"]["rows_trained"]) == ("OK", 20 * 20_000)
+    os.kill(frozen.pid, signal.SIGCONT)
+    assert frozen.report()["code"] == "OK"
+
+
+@pytest.mark.parametrize(("started", "missing"), [("worker", "pserver 0"), ("pserver", "no worker")])
+def test_a_missing_role_is_named_to_everyone(start, clicks, tmp_path, started, missing):
+    other = start("train", started, "--job-dir", tmp_path / "job")
+    report = report_of(
+        "train", "master", "--job-dir", tmp_path / "job", "--data", clicks.train, "--start-timeout", "2s"
+    )
+    assert (report["code"], missing in report["message"]) == ("PEER_UNREACHABLE", True)
+    assert other.report() == report
+
+
+def test_a_role_with_no_master_gives_up(tmp_path):
+    assert report_of("train", "worker", "--job-dir", tmp_path, "--start-timeout", "200ms")["code"] == "PEER_UNREACHABLE"
+    assert report_of("status", tmp_path, "--wait", "100ms")["code"] == "TIMEOUT"
+
+
+@pytest.mark.parametrize("victim", ["master", "pserver", "worker"])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_nobody_waits_for_ever_for_a_role_that_is_gone(start, clicks, tmp_path, victim, how):
+    site = ["--job-dir", tmp_path / "job", "--peer-timeout", "1s"]
+    roles = {name: start("train", name, *site) for name in ["pserver", "worker"]}
+    roles["master"] = start("train", "master", *site, "--data", clicks.train, *FOR_EVER)
+    roles["master"].event("pass")
+    os.kill(roles.pop(victim).pid, how)
+    assert [role.report()["code"] for role in roles.values()] == ["PEER_LOST"] * 2
+
+
+@pytest.mark.parametrize(
+    ("how", "code"), [(signal.SIGTERM, "PREEMPTED"), (signal.SIGINT, "CANCELLED"), (signal.SIGKILL, None)]
+)
+def test_stopping_a_local_job_leaves_no_process(start, clicks, tmp_path, how, code):
+    job = start("train", "local", "--job-dir", tmp_path / "job", "--data", clicks.train, *FOR_EVER)
+    job.event("pass")
+    children = children_of(job.pid)
+    assert len(children) == 3
+    os.kill(job.pid, how)
+    if code:
+        assert job.report()["code"] == report_of("status", tmp_path / "job")["code"] == code
+    wait_until(lambda: not any(map(process_state, children)))
+
+
+def test_a_running_job_keeps_out_a_second_master_and_strangers(start, clicks, tmp_path):
+    options = ["--job-dir", tmp_path / "job", "--data", clicks.train, *FOR_EVER]
+    job = start("train", "local", *options)
+    pserver = job.event("joined", role="pserver")["address"]
+    assert report_of("train", "master", *options)["code"] == "CONFIG_INVALID"
+
+    record = tmp_path / "job/master.json"
+    assert record.stat().st_mode & 0o077 == 0
+    master = json.loads(record.read_text())
+
+    def code_of_call(address, method, token):
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            call = channel.unary_unary(f"/mlctl.train.v1.{method}")
+            with pytest.raises(grpc.RpcError) as refusal:
+                call(b"", metadata=[("mlctl-token", token)], timeout=10)
+            return dict(refusal.value.trailing_metadata())["mlctl-code"]
+
+    job.event("pass")
+    for address, method in [(master["address"], "Master/GetPlan"), (pserver, "ParameterServer/Exchange")]:
+        assert code_of_call(address, method, "0" * 32) == "PEER_UNREACHABLE"
+        assert code_of_call(address, method, master["token"]) == "PEER_LOST"  # Past the token, stopped by the fence.

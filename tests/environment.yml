@@ -1,0 +1,16 @@
+# Clients and oracles for the end-to-end tests. `./dev test` installs it into .env/test.
+name: mlctl-test
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.14
+  - gdb=18 # Takes core files where the host sends them elsewhere.
+  - pip
+  - pip:
+      - numpy==2.*
+      - onnx==1.22.*
+      - onnxruntime==1.24.*
+      - pytest==9.*
+      - pytest-timeout==2.*
+      - tritonclient[grpc,http]==2.76.*

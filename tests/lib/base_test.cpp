@@ -1,0 +1,82 @@
+#include <sys/stat.h>
+
+#include "lib/base/socket.hpp"
+#include "lib/base/text.hpp"
+#include "lib/base/time.hpp"
+#include "tests/support.hpp"
+
+namespace mlctl::test {
+
+TEST_CASE("a code is found by its name and by its exit status") {
+  for (const CodeInfo& row : all_codes()) {
+    CHECK(parse_code(row.name) == row.code);
+    CHECK(parse_code(std::to_string(exit_status(row.code))) == row.code);
+  }
+  CHECK(parse_code("port_in_use") == Code::PortInUse);
+  CHECK_FALSE(parse_code("137"));
+}
+
+TEST_CASE("a report survives JSON, and other JSON is not a report") {
+  Report report = system_failure(EADDRINUSE, "bind", "listen").with_hint("move");
+  report.details["port"] = 80;
+  const Json json = report.to_json();
+  CHECK(json["evidence"][0] == Json{{"kind", "errno"}, {"value", "EADDRINUSE"}, {"source", "bind"}});
+  CHECK(Report::parse(to_text(json)).value_or(Report()).to_json() == json);
+  for (const char* text : {"", "[]", R"({"code":"OK"})", R"({"code":7})"}) CHECK_FALSE(Report::parse(text));
+}
+
+TEST_CASE("users' text cannot steer a terminal or break JSON") {
+  CHECK(printable("a\x1b[2J\r\n\xff") == R"(a\x1b[2J\r\n\xff)");
+  CHECK(printable("\"naïve\" 中文 C:\\x") == "\"naïve\" 中文 C:\\x");
+  CHECK(to_text("\xff") == "\"\uFFFD\"");
+}
+
+TEST_CASE("a function's short name keeps its scope and its operator") {
+  CHECK(short_name("std::vector<int> a::(anonymous namespace)::f<int>(std::map<int, int>&) const") == "a::f");
+  CHECK(short_name("a::run(int)::{lambda()#1}::operator()() const [clone .cold]") == "a::run::{lambda#1}::operator()");
+  CHECK(short_name("bool a::operator< <int>(int, int)") == "a::operator<");
+  CHECK(short_name("operator new(unsigned long)") == "operator new");
+  CHECK(short_name("Report::within(int) &&") == "Report::within");
+  CHECK(short_name("main") == "main");
+}
+
+TEST_CASE("durations take units") {
+  CHECK(parse_duration("250ms") == 250ms);
+  CHECK(parse_duration("1h30m") == 90min);
+  CHECK(parse_duration("1.5") == 1500ms);
+  for (const char* text : {"", "soon", "-1s", "inf", "99999999h"}) CHECK_FALSE(parse_duration(text));
+}
+
+TEST_CASE("a durable file appears whole or not at all, and commit_new replaces nothing") {
+  const Scratch scratch;
+  const Path path = scratch.write("file", "old");
+  {
+    DurableFile abandoned = must(DurableFile::create(path));
+    must(abandoned.write("half"));
+    CHECK_FALSE(abandoned.commit_new());
+  }
+  CHECK(must(read_file(path)) == "old");
+  CHECK(std::ranges::distance(std::filesystem::directory_iterator(scratch.path)) == 1);
+  must(write_json(path, {{"a", 1}}));
+  CHECK(must(read_json(path))["a"] == 1);
+}
+
+TEST_CASE("opening a pipe with no writer fails instead of hanging") {
+  const Scratch scratch;
+  REQUIRE(mkfifo((scratch.path / "pipe").c_str(), 0600) == 0);
+  CHECK(code_of(InputFile::open(scratch.path / "pipe")) == "CONFIG_INVALID");
+}
+
+TEST_CASE("endpoints overlap as the kernel says they do") {
+  const auto overlap = [](const char* a, const char* b) {
+    return must(Endpoint::parse(a)).overlaps(must(Endpoint::parse(b)));
+  };
+  CHECK(overlap("0.0.0.0:80", "127.0.0.1:80"));
+  CHECK(overlap("127.0.0.1:80", "[::]:80"));
+  CHECK_FALSE(overlap("127.0.0.1:80", "127.0.0.2:80"));
+  CHECK_FALSE(overlap("0.0.0.0:80", "[::1]:80"));
+  CHECK_FALSE(overlap("0.0.0.0:80", "0.0.0.0:81"));
+  CHECK(code_of(Endpoint::parse("127.0.0.1:65536")) == "USAGE");
+}
+
+}  // namespace mlctl::test

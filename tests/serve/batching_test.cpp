@@ -1,0 +1,132 @@
+#include <catch2/generators/catch_generators_range.hpp>
+
+#include <random>
+
+#include "serve/batching/scheduler.hpp"
+#include "tests/support.hpp"
+
+namespace mlctl::test {
+namespace {
+
+using namespace serve;  // NOLINT(google-build-using-namespace)
+
+constexpr TimePoint kStart;
+
+size_t take_size(BatchQueue& queue, TimePoint now) { return count_items(queue.take(now).value_or(Batch())); }
+
+// One part, whose rows each hold their value `width` times.
+Parts rows_of(const std::vector<int64_t>& values, int64_t width = 1) {
+  Tensor tensor(DataType::Int64, {std::ssize(values), width});
+  for (const int64_t value : values) {
+    for (int64_t i = 0; i < width; ++i) must(tensor.append(value));
+  }
+  return {{tensor}};
+}
+
+// A model that gives back its input, and breaks on a negative value.
+void run(Scheduler& scheduler, const Scheduler::Dispatch& dispatch,
+         Scheduler::Cause cause = Scheduler::Cause::ModelError) {
+  const Tensor& input = dispatch.inputs[0];
+  for (size_t i = 0; i < input.size(); ++i) {
+    if (std::get<int64_t>(input.at(i)) < 0)
+      return scheduler.failed(dispatch.batch, failure(Code::ModelFailed, "negative"), cause);
+  }
+  scheduler.succeeded(dispatch.batch, dispatch.inputs);
+}
+
+}  // namespace
+
+TEST_CASE("a batch closes when it is full, or when its oldest item has waited long enough") {
+  BatchQueue queue({.max_batch = 4, .max_wait = 10ms});
+  queue.push({1}, {.request = 1, .count = 3}, kStart);
+  CHECK(take_size(queue, kStart + 9ms) == 0);
+  queue.push({1}, {.request = 2, .count = 3}, kStart + 9ms);
+  CHECK(take_size(queue, kStart + 9ms) == 4);
+  CHECK(queue.next_due() == kStart + 19ms);
+  CHECK(take_size(queue, kStart + 18ms) == 0);
+  CHECK(take_size(queue, kStart + 19ms) == 2);
+  CHECK_FALSE(queue.next_due());
+}
+
+TEST_CASE("cost bounds a batch, groups never mix, and the oldest group goes first") {
+  BatchQueue queue({.max_batch = 64, .max_cost = 100});
+  queue.push({1}, {.request = 1, .count = 3, .cost_each = 40}, kStart);
+  queue.push({2}, {.request = 2, .count = 2, .cost_each = 500}, kStart);
+  queue.push({1}, {.request = 3, .count = 2, .cost_each = 40}, kStart);
+  std::vector<std::vector<RequestId>> order;
+  while (const auto batch = queue.take(kStart))
+    order.push_back(*batch | std::views::transform(&Items::request) | std::ranges::to<std::vector>());
+  CHECK(order == std::vector<std::vector<RequestId>>{{1}, {1, 3}, {2}, {2}, {3}});
+}
+
+TEST_CASE("a full queue answers at once, and a late request's work is dropped") {
+  Scheduler scheduler({.max_queue = 1, .timeout = 1s});
+  std::vector<std::string_view> codes;
+  const auto note = [&](const Result<Parts>& result) { codes.push_back(code_of(result)); };
+  scheduler.submit(rows_of({1}), true, kStart, note);
+  scheduler.submit(rows_of({2}), true, kStart, note);
+  CHECK(codes == std::vector<std::string_view>{"OVERLOADED"});
+  CHECK_FALSE(scheduler.next(kStart + 1s));
+  CHECK(codes.back() == "TIMEOUT");
+}
+
+TEST_CASE("an item is blamed for a worker's death only when that happens again") {
+  Scheduler scheduler({});
+  std::vector<std::string_view> codes;
+  const auto note = [&](const Result<Parts>& result) { codes.push_back(code_of(result)); };
+  scheduler.submit(rows_of({1}), true, kStart, note);
+  scheduler.failed(scheduler.next(kStart).value_or(Scheduler::Dispatch()).batch, failure(Code::Killed, "killed"),
+                   Scheduler::Cause::WorkerDied);
+  scheduler.submit(rows_of({-1}), true, kStart, note);
+  while (const auto dispatch = scheduler.next(kStart)) run(scheduler, *dispatch, Scheduler::Cause::WorkerDied);
+  CHECK(codes == std::vector<std::string_view>{"OK", "MODEL_FAILED"});
+  CHECK(scheduler.counters().batches == 4);
+}
+
+TEST_CASE("under any schedule, a request gets its own rows, its own bad items, or a time-out at its deadline") {
+  std::mt19937 random(GENERATE(range(0, 30)));
+  Scheduler scheduler({.max_batch = 8, .max_wait = 2ms, .timeout = 150ms});
+  std::vector<Scheduler::Dispatch> running;
+  TimePoint now = kStart;
+  int64_t next_value = 0;
+  int unanswered = 0;
+  int timeouts = 0;
+
+  const auto submit = [&] {
+    std::vector<int64_t> values(1 + (random() % 20));
+    std::vector<size_t> bad;
+    for (size_t i = 0; i < values.size(); ++i) values[i] = random() % 50 == 0 ? (bad.push_back(i), -1) : ++next_value;
+    const Parts parts = rows_of(values, 1 + static_cast<int64_t>(random() % 3));
+    ++unanswered;
+    scheduler.submit(parts, true, now, [&, parts, bad, deadline = now + 150ms](Result<Parts> result) {
+      --unanswered;
+      REQUIRE(now <= deadline);
+      if (code_of(result) == "TIMEOUT") {
+        REQUIRE(now == deadline);
+        ++timeouts;
+      } else if (bad.empty()) {
+        REQUIRE(must(result).at(0).at(0).raw() == parts[0][0].raw());
+      } else {
+        REQUIRE(result.error_or(Report()).details["failed_items"] == Json(bad));
+      }
+    });
+  };
+  for (int step = 0; step < 1000 || unanswered > 0; ++step) {
+    REQUIRE(step < 2000);
+    scheduler.expire(now += 1ms);
+    if (step < 1000 && random() % 10 == 0) submit();
+    if (auto dispatch = running.size() < 3 ? scheduler.next(now) : std::nullopt) {
+      REQUIRE(dispatch->inputs[0].rows() <= 8);
+      running.push_back(std::move(*dispatch));
+    }
+    const bool workers_are_stuck = step > 400 && step < 600;
+    if (running.empty() || workers_are_stuck || random() % 3 == 0) continue;
+    std::swap(running[random() % running.size()], running.back());
+    run(scheduler, running.back());
+    running.pop_back();
+  }
+  CHECK(timeouts > 0);
+  CHECK(scheduler.queue_depth() == 0);
+}
+
+}  // namespace mlctl::test
