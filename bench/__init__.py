@@ -1,0 +1,1 @@
+"""Benchmarks of mlctl beside its peers. `./dev bench` runs them, and docs/benchmarks.md gives the method."""
