@@ -107,6 +107,7 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the crash handler reports it.
   prctl(PR_SET_NAME, "mlctl");     // A child is started as /proc/self/exe, and would be listed as "exe".
   std::signal(SIGXFSZ, SIG_IGN);   // The write fails instead, and gets its code.
+  mlctl::keep_freed_memory();
   mlctl::cli::report_crashes();
   return mlctl::cli::run(argc, argv);
 }

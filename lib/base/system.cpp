@@ -1,5 +1,6 @@
 #include "lib/base/system.hpp"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/random.h>
 
@@ -26,6 +27,11 @@ int cpu_count() {
     std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0 ? std::min(cpus, static_cast<int>(std::ceil(quota / period))) : cpus;
+}
+
+void keep_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
 uint64_t random_u64() {

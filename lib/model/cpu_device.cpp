@@ -67,9 +67,10 @@ class CpuDevice final : public Device {
     cpu::interact_backward(lookup, embedding_gradients, logit_gradients, table_gradients);
   }
 
-  void log_loss_backward(Matrix logits, Matrix labels, Matrix logit_gradients) override {
+  void log_loss_backward(Matrix logits, Matrix labels, float share, float shift, Matrix logit_gradients) override {
     for (size_t r = 0; r < logits.rows; ++r) {
-      *row(logit_gradients, r) = (sigmoid(*row(logits, r)) - *row(labels, r)) / static_cast<float>(logits.rows);
+      const float prediction = std::lerp(sigmoid(*row(logits, r) + shift), sigmoid(*row(logits, r)), share);
+      *row(logit_gradients, r) = (prediction - *row(labels, r)) / static_cast<float>(logits.rows);
     }
   }
 

@@ -57,8 +57,8 @@ class Device {
   virtual void interact_backward(Lookup lookup, Matrix embedding_gradients, Matrix logit_gradients,
                                  Matrix table_gradients) = 0;  // Adds to `table_gradients`.
 
-  // The gradient of the mean log loss.
-  virtual void log_loss_backward(Matrix logits, Matrix labels, Matrix logit_gradients) = 0;
+  // The gradient of the mean log loss: `share` of it at these logits, and the rest at the logits plus `shift`.
+  virtual void log_loss_backward(Matrix logits, Matrix labels, float share, float shift, Matrix logit_gradients) = 0;
 };
 
 // Matrix products use `threads` threads.

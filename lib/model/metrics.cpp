@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kBins = size_t{1} << 17;
 constexpr float kLargestLogit = 16;
+constexpr int kMostNewtonSteps = 30;
 
 }  // namespace
 
@@ -17,6 +18,30 @@ double summed_log_loss(std::span<const float> logits, std::span<const float> lab
     sum += std::max(logit, 0.0) - (logit * labels[i]) + std::log1p(std::exp(-std::abs(logit)));
   }
   return sum;
+}
+
+// Newton's method on the sum of the predictions, which must equal that of the labels, kept inside a shrinking bracket.
+float best_shift(std::span<const float> logits, std::span<const float> labels) {
+  const double positives = std::ranges::fold_left(labels, 0.0, std::plus());
+  const auto log_odds = static_cast<float>(std::log(positives / (static_cast<double>(labels.size()) - positives)));
+  if (std::isinf(log_odds)) return log_odds;
+  float low = log_odds - std::ranges::max(logits);
+  float high = log_odds - std::ranges::min(logits);
+  float shift = std::clamp(0.0F, low, high);
+  for (int attempt = 0; attempt < kMostNewtonSteps; ++attempt) {
+    double excess = -positives;
+    double slope = 0;
+    for (const float logit : logits) {
+      const double prediction = sigmoid(logit + shift);
+      excess += prediction;
+      slope += prediction * (1 - prediction);
+    }
+    if (std::abs(excess) < 1e-6 * positives) break;
+    (excess > 0 ? high : low) = shift;
+    const auto next = static_cast<float>(shift - (excess / slope));
+    shift = low < next && next < high ? next : (low + high) / 2;
+  }
+  return shift;
 }
 
 Metrics::Metrics() : counts_(kBins) {}

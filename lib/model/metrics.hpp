@@ -16,6 +16,9 @@ inline float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
 
 double summed_log_loss(std::span<const float> logits, std::span<const float> labels);
 
+// What to add to every logit for the least log loss. Infinite where the labels are all the same.
+float best_shift(std::span<const float> logits, std::span<const float> labels);
+
 // AUC and log loss of any number of rows, in fixed memory. Logits within 0.0003 of each other may count as tied.
 class Metrics {
  public:

@@ -1,5 +1,7 @@
 #include "lib/model/network.hpp"
 
+#include "lib/model/metrics.hpp"
+
 namespace mlctl::model {
 namespace {
 
@@ -57,10 +59,11 @@ void Network::deep_forward() {
   device_->matmul({activations_[depth]}, {parameter(dense_, weight_of(depth))}, logits_, Add);
 }
 
-void Network::backward(std::span<const float> labels, Parameters& gradients) {
+void Network::backward(std::span<const float> labels, float mean_error_weight, Parameters& gradients) {
   resize(dense_gradients_, 1, dense_.columns);
   device_->upload(std::as_bytes(labels), resize(labels_, logits_.rows, 1));
-  device_->log_loss_backward(logits_, labels_, resize(logit_gradients_, logits_.rows, 1));
+  device_->log_loss_backward(logits_, labels_, mean_error_weight, best_shift(host_logits_, labels),
+                             resize(logit_gradients_, logits_.rows, 1));
   device_->sum_rows(logit_gradients_, parameter(dense_gradients_, kBias));
   device_->matmul(transposed(numbers_in(activations_[0])), {logit_gradients_},
                   parameter(dense_gradients_, kNumbersWeight), Overwrite);

@@ -23,8 +23,9 @@ class Network {
   // The logits, valid until the next call.
   std::span<const float> forward(const Batch& batch, const PerTable<std::vector<float>>& table_rows);
 
-  // The gradients of the mean log loss of the batch that `forward` last saw.
-  void backward(std::span<const float> labels, Parameters& gradients);
+  // The gradients for the batch that `forward` last saw. The loss is the mean log loss, in which the part that one
+  // shift of all the logits could remove counts only `mean_error_weight` times.
+  void backward(std::span<const float> labels, float mean_error_weight, Parameters& gradients);
 
  private:
   // A matrix whose buffer grows as needed.

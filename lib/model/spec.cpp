@@ -18,9 +18,9 @@ PerTable<TableSpec> ModelSpec::tables() const {
 std::vector<DenseSpec> ModelSpec::dense_parameters() const {
   std::vector<DenseSpec> all;
   const auto add = [&](std::string name, size_t rows, size_t columns, bool random) {
-    const float glorot_range = std::sqrt(6.0F / static_cast<float>(rows + columns));
+    const float range = random ? 1 / std::sqrt(static_cast<float>(rows)) : 0;
     const size_t offset = all.empty() ? 0 : all.back().offset + all.back().size();
-    all.push_back({std::move(name), rows, columns, random ? glorot_range : 0, offset});
+    all.push_back({std::move(name), rows, columns, range, offset});
   };
   add("bias", 1, 1, false);
   add("numbers.weight", schema.numeric.size(), 1, false);

@@ -31,7 +31,7 @@ std::optional<TensorSpec> describe(std::string name, const Ort::TypeInfo& type) 
 Ort::SessionOptions session_options(int threads) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(threads);
-  options.AddConfigEntry("session.force_spinning_stop", "1");  // An idle pool would spin on the server's CPU.
+  options.AddConfigEntry("session.intra_op.allow_spinning", "0");  // A spinning pool takes the server's CPU.
   return options;
 }
 

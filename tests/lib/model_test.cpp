@@ -76,23 +76,34 @@ double reference_logit(const Example& example, size_t row) {
   return spec.hidden.empty() ? logit : std::inner_product(layer.begin(), layer.end(), next, logit);
 }
 
-double reference_loss(const Example& example) {
-  double loss = 0;
-  for (size_t row = 0; row < example.batch.size; ++row) {
-    const double probability = 1 / (1 + std::exp(-reference_logit(example, row)));
-    loss -= std::log(example.batch.labels[row] > 0 ? probability : 1 - probability);
+double reference_loss(const Example& example, double mean_error_weight) {
+  std::vector<double> logits(example.batch.size);
+  for (size_t row = 0; row < logits.size(); ++row) logits[row] = reference_logit(example, row);
+  const auto loss_at = [&](double shift) {
+    double loss = 0;
+    for (size_t row = 0; row < logits.size(); ++row) {
+      const double probability = 1 / (1 + std::exp(-logits[row] - shift));
+      loss -= std::log(example.batch.labels[row] > 0 ? probability : 1 - probability);
+    }
+    return loss / static_cast<double>(logits.size());
+  };
+  double best = 0;  // By a search that halves its stride.
+  for (int halvings = 0; halvings < 25; ++halvings) {
+    const double stride = std::ldexp(4, -halvings);
+    best = std::ranges::min({best, best - stride, best + stride}, {}, loss_at);
   }
-  return loss / static_cast<double>(example.batch.size);
+  return std::lerp(loss_at(best), loss_at(0), mean_error_weight);
 }
 
-void check_gradients(Example& example, std::vector<float>& weights, const std::vector<float>& gradients) {
+void check_gradients(Example& example, float mean_error_weight, std::vector<float>& weights,
+                     const std::vector<float>& gradients) {
   REQUIRE(gradients.size() == weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
     const float original = weights[i];
     const double above = weights[i] = original + 1e-5F;
-    const double loss_above = reference_loss(example);
+    const double loss_above = reference_loss(example, mean_error_weight);
     const double below = weights[i] = original - 1e-5F;
-    const double slope = (loss_above - reference_loss(example)) / (above - below);
+    const double slope = (loss_above - reference_loss(example, mean_error_weight)) / (above - below);
     weights[i] = original;
     INFO("weight " << i << " of " << weights.size());
     REQUIRE(std::abs(gradients[i] - slope) < 2e-6);
@@ -107,6 +118,7 @@ TEST_CASE("the logits match the formula, and every gradient matches finite diffe
       make_example(GENERATE(make_spec(2, 3, 4, {5, 3}), make_spec(3, 2, 19, {35}), make_spec(1, 3, 16, {}),
                             make_spec(2, 2, 0, {}), make_spec(0, 3, 4, {4}), make_spec(3, 0, 4, {4, 4, 2})));
   hwy::DisableTargets(GENERATE(int64_t{0}, HWY_AVX3, HWY_AVX3 | HWY_AVX2));  // Each instruction set's kernels.
+  const float mean_error_weight = GENERATE(1.0F, 0.25F);
   Network network(example.spec, make_cpu_device(1));
   network.set_dense(example.weights.dense);
   Parameters gradients;
@@ -114,11 +126,12 @@ TEST_CASE("the logits match the formula, and every gradient matches finite diffe
     const auto logits = network.forward(example.batch, example.weights.rows);
     for (size_t row = 0; row < logits.size(); ++row)
       REQUIRE(std::abs(logits[row] - reference_logit(example, row)) < 1e-5);
-    network.backward(example.batch.labels, gradients);
+    network.backward(example.batch.labels, mean_error_weight, gradients);
   }
   hwy::DisableTargets(0);
-  check_gradients(example, example.weights.dense, gradients.dense);
-  for (const Table table : kTables) check_gradients(example, example.weights.rows[table], gradients.rows[table]);
+  check_gradients(example, mean_error_weight, example.weights.dense, gradients.dense);
+  for (const Table table : kTables)
+    check_gradients(example, mean_error_weight, example.weights.rows[table], gradients.rows[table]);
 }
 
 TEST_CASE("a number falls in the bucket that begins at or below it") {
@@ -127,6 +140,11 @@ TEST_CASE("a number falls in the bucket that begins at or below it") {
   for (const float value : {0.0F, 1.0F, 1.5F, 2.0F, 5.0F, 3e38F, NAN}) rows.add_number(schema, 0, value);
   CHECK(rows.ids[kBuckets] == std::vector<uint64_t>{0, 1, 1, 2, 3, 3, UINT32_MAX});
   CHECK(std::ranges::all_of(rows.numbers, [](float scaled) { return std::abs(scaled) < 25; }));
+}
+
+TEST_CASE("the best shift is found from far away, and is infinite for one class") {
+  CHECK(std::abs(best_shift(std::vector<float>{499, 501}, std::vector<float>{0, 1}) + 500) < 1e-3);
+  CHECK(best_shift(std::vector<float>{1, 2}, std::vector<float>{0, 0}) == -INFINITY);
 }
 
 TEST_CASE("AUC counts ordered pairs, and half of the ties") {

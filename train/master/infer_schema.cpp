@@ -120,6 +120,12 @@ Result<model::LabelColumn> describe_label(const std::string& name, const std::ma
       .with_hint("mlctl trains binary classifiers; name another column with --label COLUMN");
 }
 
+float log_odds(const model::LabelColumn& label, const std::map<std::string, size_t>& counts) {
+  std::array<float, 2> seen{1, 1};  // So that a class which the sample lacks is rare, not impossible.
+  for (const auto& [value, count] : counts) seen[label.parse(value) == true ? 1 : 0] += static_cast<float>(count);
+  return std::log(seen[1] / seen[0]);
+}
+
 bool lists(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::any_of(names, [&](const std::string& listed) { return absl::EqualsIgnoreCase(listed, name); });
 }
@@ -178,7 +184,7 @@ Result<> check_first_row(const Dataset& dataset, const std::string& label) {
 
 }  // namespace
 
-Result<model::Schema> infer_schema(const Dataset& dataset, const ColumnOptions& options) {
+Result<Columns> infer_schema(const Dataset& dataset, const ColumnOptions& options) {
   Samples samples = MLCTL_TRY(name_features(dataset.files[0].path, options));
   std::vector<std::vector<const SampledRow*>> rows_by_file(dataset.files.size());
   for (const SampledRow& row : dataset.sample) rows_by_file[row.file].push_back(&row);
@@ -203,7 +209,7 @@ Result<model::Schema> infer_schema(const Dataset& dataset, const ColumnOptions& 
       schema.categorical.push_back(column.name);
     }
   }
-  return schema;
+  return Columns{schema, log_odds(schema.label, samples.labels)};
 }
 
 }  // namespace mlctl::train

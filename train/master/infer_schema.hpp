@@ -5,8 +5,13 @@
 
 namespace mlctl::train {
 
+struct Columns {
+  model::Schema schema;
+  float log_odds = 0;  // Of a positive label.
+};
+
 // Decides from the sample what each column of the first file is, and how to scale and bucket the numbers.
 // Bad rows in the sample are left for the workers to report.
-Result<model::Schema> infer_schema(const Dataset& dataset, const ColumnOptions& options);
+Result<Columns> infer_schema(const Dataset& dataset, const ColumnOptions& options);
 
 }  // namespace mlctl::train

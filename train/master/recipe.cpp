@@ -24,8 +24,19 @@ constexpr size_t kFewestLeasesPerPass = 8;  // So that several workers can share
 
 constexpr size_t kMostValuesPerStep = 200'000'000;  // Keeps a step's messages under protobuf's limit.
 
-// A deep layer's weights act together, and tolerate a smaller step than a weight that acts alone.
-constexpr float kDeepRateFactor = 0.2F;
+// Thousands of weights each correct the same error of a batch's mean. At full weight, with updates that arrive late,
+// they overshoot together, further at each swing. At none, the mean drifts away faster than the bias can follow.
+constexpr float kMeanErrorWeight = 0.25F;
+
+// SGD is exactly what its name says: one rate, and the gradients as they are.
+bool is_plain_sgd(const JobOptions& job) { return job.optimizer == "sgd"; }
+
+// A deep layer's weights act together, and tolerate a smaller step than a weight that acts alone. The bias needs a
+// larger one, to keep the mean prediction right.
+float rate_factor(std::string_view parameter) {
+  if (parameter == "bias") return 4;
+  return parameter.starts_with("deep.") ? 0.2F : 1;
+}
 
 Result<> hold_out(Recipe& recipe) {
   const Dataset& dataset = recipe.dataset;
@@ -55,13 +66,14 @@ Result<> check_eval_file(const Path& path, const model::Schema& schema) {
   return {};
 }
 
-v1::ConfigureRequest describe_parameters(const model::ModelSpec& spec, const JobOptions& job) {
+v1::ConfigureRequest describe_parameters(const model::ModelSpec& spec, const JobOptions& job, float log_odds) {
   const auto describe = [&](v1::ParameterSpec& out, const std::string& name, size_t size, float init_range) {
     out.set_name(name);
     out.set_size(size);
     out.set_init_range(init_range);
-    out.mutable_optimizer()->set_kind(job.optimizer == "sgd" ? v1::Optimizer::KIND_SGD : v1::Optimizer::KIND_ADAGRAD);
-    out.mutable_optimizer()->set_learning_rate(job.learning_rate * (name.starts_with("deep.") ? kDeepRateFactor : 1));
+    if (name == "bias") out.set_init_center(log_odds);
+    out.mutable_optimizer()->set_kind(is_plain_sgd(job) ? v1::Optimizer::KIND_SGD : v1::Optimizer::KIND_ADAGRAD);
+    out.mutable_optimizer()->set_learning_rate(job.learning_rate * (is_plain_sgd(job) ? 1 : rate_factor(name)));
   };
   v1::ConfigureRequest request;
   request.set_shards(job.pservers);
@@ -94,7 +106,8 @@ void log_columns(const Recipe& recipe) {
 Result<Recipe> make_recipe(Dataset dataset, const JobOptions& job) {
   Recipe recipe{.dataset = std::move(dataset)};
   const Dataset& data = recipe.dataset;
-  recipe.spec = {.schema = MLCTL_TRY(infer_schema(data, job.columns)),
+  const Columns columns = MLCTL_TRY(infer_schema(data, job.columns));
+  recipe.spec = {.schema = columns.schema,
                  .embedding_dim = job.model == "lr" ? 0 : job.embedding_dim,
                  .hidden = job.model == "deepfm" ? job.hidden : std::vector<size_t>()};
   const size_t values_per_row = recipe.spec.deep_input_width() + recipe.spec.schema.categorical.size();
@@ -110,10 +123,11 @@ Result<Recipe> make_recipe(Dataset dataset, const JobOptions& job) {
   recipe.tasks_per_lease = std::max(
       (job.batch + data.rows_per_task - 1) / data.rows_per_task,
       std::min({kMostTasksPerLease, kMostRowsPerLease / data.rows_per_task, data.tasks.size() / kFewestLeasesPerPass}));
-  recipe.parameters = describe_parameters(recipe.spec, job);
+  recipe.parameters = describe_parameters(recipe.spec, job, columns.log_odds);
   recipe.plan.set_model_json(to_text(recipe.spec.to_json()));
   recipe.plan.set_batch(job.batch);
   recipe.plan.set_seed(job.seed);
+  recipe.plan.set_mean_error_weight(is_plain_sgd(job) ? 1 : kMeanErrorWeight);
   for (const DataFile& file : data.files) recipe.plan.add_files(file.path);
   log_columns(recipe);
   return recipe;

@@ -15,6 +15,7 @@ class Optimizer {
       : adagrad_(spec.optimizer().kind() == v1::Optimizer::KIND_ADAGRAD),
         rate_(spec.optimizer().learning_rate()),
         init_range_(spec.init_range()),
+        init_center_(spec.init_center()),
         seed_(seed) {
     for (const char c : spec.name()) seed_ = mix(seed_, c);
   }
@@ -23,7 +24,7 @@ class Optimizer {
 
   // The same, whichever shard asks and whenever.
   float initial_weight(uint64_t row, uint64_t position) const {
-    return init_range_ * symmetric_uniform(mix(mix(seed_, row), position));
+    return init_center_ + (init_range_ * symmetric_uniform(mix(mix(seed_, row), position)));
   }
 
   void apply(std::span<const float> gradients, float* weights) const {
@@ -35,6 +36,7 @@ class Optimizer {
   bool adagrad_;
   float rate_;
   float init_range_;
+  float init_center_;
   uint64_t seed_;
 };
 

@@ -83,7 +83,7 @@ Result<double> Trainer::run_steps(std::span<const uint32_t> order) {
     network_.set_dense(weights_.dense);
     loss += model::summed_log_loss(network_.forward(current, weights_.rows), current.labels);
     if (!std::isfinite(loss)) return failure(Code::NumericDiverged, "the training loss is no longer finite");
-    network_.backward(current.labels, gradients_);
+    network_.backward(current.labels, plan_.mean_error_weight(), gradients_);
     previous = std::exchange(current, std::move(next));
   }
   MLCTL_TRY(client_.end_step(weights_));
