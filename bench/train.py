@@ -101,7 +101,7 @@ def run(scratch: Path) -> None:
     clicks = make_clicks(TRAIN_ROWS + TEST_ROWS)
     train, test = clicks.rows(slice(TRAIN_ROWS)), clicks.rows(slice(TRAIN_ROWS, None))
     files = train.write(scratch / "train.csv"), test.write(scratch / "test.csv")
-    cpus = os.process_cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0))
     results: dict[str, list[tuple[float, float]]] = {}
     for repeat in range(REPEATS):
         for count in sorted({1, cpus}):

@@ -28,6 +28,17 @@ CLI::Option* add_path(CLI::App& app, const std::string& name, Path& value, const
   return app.add_option_function<std::string>(name, set, help)->type_name("FILE");
 }
 
+CLI::Option* add_device(CLI::App& app) {
+  return app.add_option("--device", "Where models run")->type_name("DEVICE")->default_str("cpu");
+}
+
+Result<> check_device(const CLI::Option& device) {
+  const auto name = device.as<std::string>();
+  if (name == "cpu") return {};
+  if (!name.starts_with("cuda")) return failure(Code::Usage, "--device {} is neither cpu nor cuda:N", quote(name));
+  return failure(Code::GpuUnavailable, "this build of mlctl cannot use GPUs").with_hint("use --device cpu");
+}
+
 CLI::Validator between(uint64_t least, uint64_t most) {
   const auto check = [least, most](std::string& text) -> std::string {
     uint64_t value = 0;

@@ -38,15 +38,21 @@ void add_serve(CLI::App& parent, Commands& commands) {
           ->transform(between(0, 65535));
   app->add_option("--max-batch", model.max_batch, "The most items in a batch")->transform(between(1, 65536));
   add_duration(*app, "--max-wait", model.max_wait, "How long an item may wait for a fuller batch", Zero::Allowed);
+  app->add_flag_callback("--no-batching", [&model] { model.batching = false; }, "Run each request alone and whole");
   app->add_option("--max-queue", model.max_queue, "Requests that a model holds before OVERLOADED")
       ->transform(between(1, 1'000'000));
   app->add_option("--workers", model.workers, "Processes for each model")->transform(between(1, 1024));
   add_duration(*app, "--timeout", model.timeout, "The deadline of each request");
 
-  const auto run = [=] {
+  const CLI::Option* device = add_device(*app);
+
+  const auto run = [=]() -> Report {
+    MLCTL_TRY(check_device(*device));
     if (options->model.max_wait >= options->model.timeout)
       return failure(Code::Usage, "--max-wait must be less than --timeout");
     if (*port && !*grpc_port) options->grpc_port = 0;
+    if (options->port != 0 && options->port == options->grpc_port)
+      return failure(Code::Usage, "--port and --grpc-port must differ");
     std::signal(SIGPIPE, SIG_IGN);  // A server outlives whoever reads its log.
     return serve::run_server(*options, print_event);
   };

@@ -87,8 +87,8 @@ std::vector<std::string> arguments_in(const CLI::App& app, const std::string& gr
 }
 
 Report run_local(const CLI::App& app, const TrainOptions& options) {
-  train::LocalOptions local{arguments_in(app, kSiteGroup), arguments_in(app, kJobGroup), options.job.pservers,
-                            options.workers};
+  train::LocalOptions local{options.site.job_dir, arguments_in(app, kSiteGroup), arguments_in(app, kJobGroup),
+                            options.job.pservers, options.workers};
   if (output_options().json) local.master_arguments.emplace_back("--json");
   return train::run_local(local);
 }
@@ -102,7 +102,8 @@ void add_train(CLI::App& parent, Commands& commands) {
   const auto add_role = [&](const std::string& name, const char* summary, const char* arguments, auto run) {
     CLI::App* app = add_subcommand(*train, name, summary, fmt::format("mlctl train {} {}", name, arguments));
     add_site_options(*app, options->site);
-    const auto run_role = [=] {
+    const auto run_role = [=]() -> Report {
+      if (const CLI::Option* device = app->get_option_no_throw("--device")) MLCTL_TRY(check_device(*device));
       set_log_name(name);
       std::signal(SIGPIPE, SIG_IGN);  // A job outlives whoever reads its log.
       return run(*app, *options);
@@ -113,6 +114,7 @@ void add_train(CLI::App& parent, Commands& commands) {
 
   CLI::App* local = add_role("local", "Run every role on this host", "--data clicks.csv --job-dir job", run_local);
   add_job_options(*local, options->job);
+  add_device(*local);
   local->add_option("--workers", options->workers, "Worker processes; each uses one CPU")
       ->transform(between(1, 1024))
       ->capture_default_str();
@@ -133,6 +135,7 @@ void add_train(CLI::App& parent, Commands& commands) {
     return train::run_worker(o.site, o.index, o.threads);
   });
   worker->alias("trainer");
+  add_device(*worker);
   add_index_option(*worker, options->index);
   worker->add_option("--threads", options->threads, "For matrix products")
       ->transform(between(1, 1024))

@@ -8,6 +8,8 @@
 #include <csignal>
 #include <vector>
 
+#include "lib/base/signals.hpp"
+
 namespace mlctl::diag {
 namespace {
 
@@ -22,10 +24,10 @@ void close_from(int first) {
 }
 
 // Runs between fork and exec in a process that had threads, so it may not allocate or lock.
-[[noreturn]] void become_child(pid_t parent, char* const* argv, std::span<int> fds) {
+[[noreturn]] void become_child(pid_t parent, char* const* argv, std::span<int> fds, std::span<const int> caught) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(exit_status(Code::PeerLost));
-  for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_DFL);
+  for (const int signal : caught) std::signal(signal, SIG_DFL);
   const int first_unused = kFirstFd + static_cast<int>(fds.size());
   for (int& fd : fds) fd = fcntl(fd, F_DUPFD, first_unused);  // Out of the way of the numbers to be given.
   int next = kFirstFd;
@@ -50,13 +52,14 @@ Result<pid_t> spawn_self(std::span<const std::string> arguments, std::span<const
   std::ranges::transform(fds, numbers.begin(), &Fd::get);
 
   // Until the child has reset them, our signal handlers would run in it.
+  const std::vector<int> caught = stop_signals();
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid == 0) become_child(parent, argv.data(), numbers);
+  if (pid == 0) become_child(parent, argv.data(), numbers, caught);
   const int error = errno;
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (pid < 0) return system_failure(error, "fork", "start a process");

@@ -24,12 +24,17 @@ class Output {
     if (std::filesystem::equivalent(options.out, options.data, ignored)) {
       return failure(Code::Usage, "--out would overwrite the data in {}", options.data.string());
     }
-    const auto status = std::filesystem::symlink_status(options.out, ignored);
-    if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
-      stream_ = MLCTL_TRY(open_file(options.out, O_WRONLY | O_CREAT | O_TRUNC));
+    const auto status = std::filesystem::status(options.out, ignored);
+    const bool exists = std::filesystem::exists(status);
+    // /dev/stdout may lead to a regular file, which must not be replaced.
+    if (exists && (!std::filesystem::is_regular_file(status) || options.out.native().starts_with("/dev/std") ||
+                   options.out.native().starts_with("/dev/fd/"))) {
+      stream_ = MLCTL_TRY(open_file(options.out, O_WRONLY | O_APPEND));
     } else {
       catch_stop_signals();  // So that Ctrl-C leaves no temporary file.
-      file_.emplace(MLCTL_TRY(DurableFile::create(options.out)));
+      file_.emplace(MLCTL_TRY(exists ? DurableFile::create(std::filesystem::canonical(options.out, ignored),
+                                                           static_cast<mode_t>(status.permissions()))
+                                     : DurableFile::create(options.out)));
     }
     return {};
   }

@@ -19,6 +19,7 @@ struct ModelOptions {
   size_t max_batch = 64;
   Duration max_wait = 0ms;  // A busy worker makes batches by itself, so by default a lone client waits for nothing.
   size_t max_queue = 4096;  // Requests.
+  bool batching = true;     // Without it, each request runs alone and whole.
   size_t workers = 1;
   Duration timeout = 30s;
 };

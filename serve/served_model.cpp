@@ -32,6 +32,8 @@ struct Worker {
 
   diag::Supervisor::Id id = 0;
   State state = State::Down;
+  bool probes = false;                        // Whether it runs the model on made-up rows when it starts.
+  std::filesystem::file_time_type file_time;  // Of the model, as it loaded it.
   std::shared_ptr<Line> line;
   Batch batch;                       // Empty unless it has been sent and not answered.
   std::optional<TimePoint> hung_at;  // When it will have been loading or busy for too long.
@@ -87,6 +89,10 @@ class ServedModel::Impl {
  private:
   Result<std::vector<Fd>> connect(Worker& worker) {
     auto ends = MLCTL_TRY(Channel::create());
+    worker.probes = batching_;
+    std::error_code ignored;
+    worker.file_time = std::filesystem::last_write_time(setup.path, ignored);
+    MLCTL_TRY(ends.first.send(Channel::Kind::Load, to_text({{"batching", batching_}})));
     worker.line = std::make_shared<Line>(io_, std::move(ends.first));
     worker.state = Worker::State::Loading;
     worker.hung_at = Clock::now() + kLongestLoad;
@@ -125,9 +131,16 @@ class ServedModel::Impl {
       return failure(Code::ConfigInvalid, "{} has been replaced by a model with other inputs or outputs",
                      setup.path.string());
     }
-    if (!signature && !reported.batched)
+    if (!signature && !reported.batched && setup.options.batching)
       log("{} runs each request alone: its first axis is not known to be a batch", setup.name);
+    if (signature && worker.file_time != file_time_)
+      log("{} has changed, and the new one is served", setup.path.string());
     if (!signature) signature = reported;
+    file_time_ = worker.file_time;
+    for (Worker& other : workers) {  // Two versions must not answer side by side.
+      if (other.is_up() && other.file_time != file_time_)
+        retire(other, failure(Code::Cancelled, "it has the old model"));
+    }
     worker.state = Worker::State::Idle;
     worker.hung_at.reset();
     supervisor_.mark_healthy(worker.id);
@@ -149,6 +162,7 @@ class ServedModel::Impl {
   void retire(Worker& worker, const Report& why) {
     if (why.code == Code::PeerLost) return;
     worker.line.reset();
+    worker.state = Worker::State::Down;
     worker.hung_at.reset();
     supervisor_.kill(worker.id, why);
   }
@@ -173,7 +187,11 @@ class ServedModel::Impl {
     scheduler.failed(std::exchange(worker.batch, {}), why, Scheduler::Cause::WorkerDied);
     pump();
     setup.on_change();
-    return signature.has_value();  // What could never be loaded will not load on a second try.
+    if (signature) return true;
+    // What could never be loaded will not load on a second try, unless it was the made-up rows that crashed it.
+    const bool crashed = why.details.contains("frames");
+    if (crashed) batching_ = false;
+    return crashed && worker.probes;
   }
 
   void handle_end(Worker& worker, const Report& why) {
@@ -196,6 +214,8 @@ class ServedModel::Impl {
   diag::Supervisor& supervisor_;
   asio::steady_timer timer_;
   bool timer_set_ = false;
+  bool batching_ = setup.options.batching;
+  std::filesystem::file_time_type file_time_;
 };
 
 ServedModel::ServedModel(asio::io_context& io, diag::Supervisor& supervisor, Setup setup)

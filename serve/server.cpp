@@ -75,6 +75,7 @@ class Server {
       models_.all[name] = std::make_unique<ServedModel>(
           io_, supervisor_, ServedModel::Setup{name, path, options_.model, threads, [this] { handle_change(); }});
     }
+    for (const int signal : stop_signals()) signals_.add(signal);
     await_signal();
     io_.run();
     return result_;
@@ -133,7 +134,7 @@ class Server {
   const ServeOptions& options_;
   const EventSink& events_;
   asio::io_context io_{1};
-  asio::signal_set signals_{io_, SIGTERM, SIGINT};
+  asio::signal_set signals_{io_};
   diag::Supervisor supervisor_{io_};
   Models models_;
   std::vector<std::unique_ptr<Front>> fronts_;

@@ -1,7 +1,6 @@
 #include "train/job_folder.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <ctime>
@@ -44,11 +43,18 @@ Result<JobFolder::Claim> JobFolder::claim() const {
   MLCTL_TRY(make_folders(path_));
   Claim claim{MLCTL_TRY(open_job()), MLCTL_TRY(open_file(path_ / kJobFile, O_RDWR))};
   // A file system with no locks at all leaves it to the terms to keep an old master out.
-  if (flock(claim.lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  const flock whole_file{.l_type = F_WRLCK};
+  if (fcntl(claim.lock.get(), F_OFD_SETLK, &whole_file) != 0 && errno == EAGAIN) {
     return failure(Code::ConfigInvalid, "another master is running the job in {}", path_.string())
         .with_hint("wait for it to end, or give this job another --job-dir");
   }
   return claim;
+}
+
+bool JobFolder::may_be_claimed() const {
+  const Result<Fd> file = open_file(path_ / kJobFile, O_RDONLY);
+  flock holder{.l_type = F_RDLCK};
+  return !file || fcntl(file->get(), F_OFD_GETLK, &holder) != 0 || holder.l_type != F_UNLCK;
 }
 
 Result<std::string> JobFolder::open_job() const {

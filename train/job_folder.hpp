@@ -39,6 +39,7 @@ class JobFolder {
   // Creates the job if need be, and keeps other masters out for as long as the claim lives.
   // Refuses a folder in which it would overwrite files that are not the job's.
   Result<Claim> claim() const;
+  bool may_be_claimed() const;  // False if this host sees that no master holds the folder.
 
   // Numbers that were never taken before. A new term forgets the result of the one before it.
   Result<uint64_t> take_term() const;

@@ -57,17 +57,18 @@ Result<std::shared_ptr<const MasterLink::Master>> MasterLink::current_master() c
 
 Report MasterLink::keep_in_touch(const std::stop_token& stop) {
   std::optional<TimePoint> last_heard;
-  const TimePoint start = Clock::now();
+  AwakeClock clock(kCallTimeout + kHeartbeatInterval);
+  const TimePoint start = clock.now();
   std::mutex unused;
   std::condition_variable_any stopped;
   while (!stop.stop_requested()) {
     Duration pause = kHeartbeatInterval;
     if (const Result<> heard = beat().or_else([&](auto&&) { return find_master().and_then([&] { return beat(); }); })) {
-      last_heard = Clock::now();
+      last_heard = clock.now();
     } else {
       if (const auto result = folder_.result(); result && result->term > failed_term_at_start_) return result->report;
       if (!is_transient(heard.error())) return heard.error();
-      const Duration waited = Clock::now() - last_heard.value_or(start);
+      const Duration waited = clock.now() - last_heard.value_or(start);
       const Duration limit = last_heard ? site_.peer_timeout : site_.start_timeout;
       if (waited > limit) {
         return failure(last_heard ? Code::PeerLost : Code::PeerUnreachable, "gave up on the master after {}: {}",

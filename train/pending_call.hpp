@@ -33,12 +33,13 @@ class PendingCall {
 
   // `keep_waiting` is asked every few milliseconds while there is no answer, and its failure becomes the call's.
   Result<> wait(const std::function<Result<>(Duration waited)>& keep_waiting) {
-    const TimePoint start = Clock::now();
+    AwakeClock clock;
+    const TimePoint start = clock.now();
     for (;;) {
-      while (status_.wait_for(kPoll) != std::future_status::ready) MLCTL_TRY(keep_waiting(Clock::now() - start));
+      while (status_.wait_for(kPoll) != std::future_status::ready) MLCTL_TRY(keep_waiting(clock.now() - start));
       const Result<> result = rpc::from_status(status_.get(), *context_, peer_);
       if (result || !is_transient(result.error())) return result;
-      MLCTL_TRY(keep_waiting(Clock::now() - start));
+      MLCTL_TRY(keep_waiting(clock.now() - start));
       std::this_thread::sleep_for(kPoll);
       attempt();
     }

@@ -49,6 +49,7 @@ Report run_pserver(const SiteOptions& site, std::optional<uint32_t> index, const
 Report run_worker(const SiteOptions& site, std::optional<uint32_t> index, int threads);
 
 struct LocalOptions {
+  Path job_dir;
   std::vector<std::string> site_arguments;  // For every role.
   std::vector<std::string> master_arguments;
   size_t pservers = 1;

@@ -7,6 +7,10 @@ namespace {
 
 // The master writes its status every second. The rest allows for caches and for clocks that differ.
 constexpr int64_t kLongestSilenceSeconds = 90;
+constexpr int64_t kLongestSilenceWithNoLock = 3;
+
+// A script often starts a failed job again and waits for it at once, before the new master has cleared the old result.
+constexpr Duration kTimeToRestart = 1s;
 
 Report unfinished_status(const JobFolder& folder) {
   Result<JobFolder::Status> status = folder.read_status();
@@ -15,7 +19,7 @@ Report unfinished_status(const JobFolder& folder) {
   }
   const JobFolder::Status found = MLCTL_TRY(status);
   Report report{.message = fmt::format("the job is {}", found.details.value("state", ""))};
-  if (found.age_seconds > kLongestSilenceSeconds) {
+  if (found.age_seconds > (folder.may_be_claimed() ? kLongestSilenceSeconds : kLongestSilenceWithNoLock)) {
     report = failure(Code::PeerLost, "the job's master has been silent for {} seconds", found.age_seconds);
   }
   report.details = found.details;
@@ -26,13 +30,21 @@ Report unfinished_status(const JobFolder& folder) {
 
 Report job_status(const Path& job_dir, std::optional<Duration> wait) {
   const JobFolder folder(job_dir);
-  const TimePoint deadline = Clock::now() + wait.value_or(0s);
-  for (;;) {
-    if (std::optional<JobResult> result = folder.result()) return result->report;
-    if (Clock::now() >= deadline) break;
+  const TimePoint start = Clock::now();
+  const Duration longest = wait.value_or(0s);
+  Report state;
+  for (bool saw_it_run = false;;) {
+    const std::optional<JobResult> result = folder.result();
+    state = result ? result->report : unfinished_status(folder);
+    const Duration waited = Clock::now() - start;
+    if (result || state.code == Code::PeerLost) {
+      if (state.ok() || saw_it_run || waited >= std::min(longest, kTimeToRestart)) return state;
+    } else {
+      saw_it_run = state.ok();
+      if (waited >= longest) break;
+    }
     MLCTL_TRY(pause_for(50ms));
   }
-  Report state = unfinished_status(folder);
   if (!wait) return state;
   Report late = failure(Code::Timeout, "waited {}, and {}", format_duration(*wait), state.message);
   late.details = state.details;

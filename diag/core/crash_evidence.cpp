@@ -123,10 +123,21 @@ bool overflowed_stack(AddressSpace& space, std::span<const Frame> frames, uint64
          });
 }
 
+std::span<const Frame> deepest_recursion(std::span<const Frame> frames) {
+  const auto last = std::ranges::max_element(frames, {}, [](const Frame& frame) { return frame.repeat.times; });
+  return std::span(frames.begin(), last + 1).last(std::min<size_t>(last->repeat.length, last + 1 - frames.begin()));
+}
+
 std::string describe_signal(AddressSpace& space, const Crash& crash) {
   if (crash.signal == SIGILL) return "illegal instruction";
   if (crash.signal == SIGFPE) return "arithmetic fault, such as an integer division by zero";
-  if (crash.signal == SIGABRT) return "aborted";
+  if (crash.signal == SIGABRT) {
+    const auto runtime = runtime_frames(crash.frames);
+    if (has_function(runtime, {"__cxa_pure_virtual"})) return "a pure virtual function was called";
+    return has_function(runtime, {"std::terminate"})
+               ? "std::terminate was called, as for a thread that was never joined"
+               : "aborted";
+  }
   if (!crash.fault_address) {
     const bool invalid = space.image().signal.code == SI_KERNEL && is_fault(crash.signal);
     return invalid ? "access through a wild or misaligned pointer" : "ended by " + signal_name(crash.signal);
@@ -152,15 +163,17 @@ Crash examine_crash(AddressSpace& space, std::span<const Frame> frames) {
   } else if (is_fault(signal.number) && signal.code != SI_KERNEL) {
     crash.fault_address = signal.address;
   }
-  const auto culprit = std::ranges::find_if(
-      crash.frames, [&](const Frame& frame) { return !frame.is_runtime() && space.is_code(frame.raw.instruction()); });
-  if (culprit != crash.frames.end()) crash.culprit = &*culprit;
-
   if (crash.signal == SIGABRT) examine_abort(space, crash);
   if (crash.signal == SIGSEGV && crash.fault_address && overflowed_stack(space, crash.frames, *crash.fault_address)) {
     crash.findings.push_back(
         finding(Code::StackOverflow, "stack overflow",
                 {"stack_pointer", fmt::format("{:#x}", crash.frames[0].raw.stack_pointer), "core"}));
+    crash.recursion = deepest_recursion(crash.frames);
+  }
+  for (const Frame& frame :
+       crash.recursion.empty() ? crash.frames : std::span(crash.recursion.begin(), crash.frames.end())) {
+    if (crash.culprit == nullptr && !frame.is_runtime() && space.is_code(frame.raw.instruction()))
+      crash.culprit = &frame;
   }
   crash.findings.push_back(finding(code_for_signal(crash.signal), describe_signal(space, crash),
                                    {"signal", signal_name(crash.signal), "core"}));

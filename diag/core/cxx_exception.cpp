@@ -56,7 +56,7 @@ std::optional<CxxException> read_exception(AddressSpace& space, uint64_t header)
   std::multimap<std::string, uint64_t> bases;
   collect_bases(space, type_info, 0, bases);
   CxxException exception{.type = demangle(mangled_name(space, type_info).c_str()),
-                         .is_bad_alloc = bases.contains("St9bad_alloc")};
+                         .is_bad_alloc = bases.contains("St9bad_alloc") && !bases.contains("St20bad_array_new_length")};
   if (exception.type.empty()) exception.type = "exception of unknown type";
   for (const char* holder : {"St11logic_error", "St13runtime_error"}) {
     if (const auto base = bases.find(holder); base != bases.end()) {

@@ -24,17 +24,11 @@ std::string fingerprint(Code code, const Crash& crash) {
                ? frame.source.function
                : fmt::format("{}+{}", frame.module->name(), frame.raw.address - frame.module->start);
   };
-  std::span<const Frame> frames = crash.frames;
-  // A recursion may run out of stack anywhere in its cycle.
-  const auto cycle_end = std::ranges::find_if(frames, [](const Frame& frame) { return frame.repeat.times > 0; });
-  const bool by_cycle = code == Code::StackOverflow && cycle_end != frames.end();
-  if (by_cycle) frames = {frames.begin(), cycle_end + 1};
-  if (by_cycle) frames = frames.last(std::min(frames.size(), cycle_end->repeat.length));
   std::vector<std::string> names;
-  for (const Frame& frame : frames) {
+  for (const Frame& frame : crash.recursion.empty() ? crash.frames : crash.recursion) {
     if (frame.module != nullptr && !frame.is_runtime()) names.push_back(identify(frame));
   }
-  if (by_cycle) std::ranges::sort(names);
+  if (!crash.recursion.empty()) std::ranges::sort(names);  // The stack may run out anywhere in a turn.
   names.resize(std::min(names.size(), kFramesInFingerprint));
   for (const std::string& name : names) text += " " + name;
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));

@@ -63,7 +63,8 @@ std::vector<Frame> with_names(const std::vector<Frame>& frames, const Locations&
 
 bool Frame::is_runtime() const {
   if (module != nullptr && module->is_runtime()) return true;
-  if (source.file.contains("/include/c++/")) return true;
+  if (source.file.contains("/include/c++/") || (source.file.contains("/include/") && source.file.contains("/bits/")))
+    return true;
   const std::string name = short_name(source.function);
   const auto prefixes =
       std::to_array<std::string_view>({"std::", "__gnu_cxx::", "__cxxabiv1::", "__cxa_", "_Unwind_", "__gxx_",

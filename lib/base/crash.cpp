@@ -33,6 +33,7 @@ std::array<char, size_t{256} << 10> overflow_stack;
 std::atomic<long> crashing_thread = 0;
 void (*deliver_report)(const Report&) = nullptr;
 void (*say_last_words)() = nullptr;
+const char* foreign_culprit = nullptr;
 
 [[noreturn]] void give_up(int /*signal*/) {
   for (const RawFrame& frame : std::span(frames).first(frame_count)) {
@@ -89,7 +90,8 @@ void begin_crash() {
 
 void on_fatal_signal(int signal) {
   begin_crash();
-  Report report = failure(Code::Internal, "mlctl crashed with {}", signal_name(signal));
+  Report report = failure(foreign_culprit != nullptr ? code_for_signal(signal) : Code::Internal, "{} crashed with {}",
+                          foreign_culprit != nullptr ? foreign_culprit : "mlctl", signal_name(signal));
   report.evidence.push_back({"signal", signal_name(signal), "mlctl"});
   end_crash(std::move(report));
 }
@@ -123,6 +125,8 @@ void install_crash_handler(void (*deliver)(const Report&), void (*last_words)())
   for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) sigaction(signal, &action, nullptr);
   std::set_terminate(on_terminate);
 }
+
+void blame_signals_on(const char* culprit) { foreign_culprit = culprit; }
 
 void check_failed(const char* condition, std::source_location where) {
   begin_crash();

@@ -12,6 +12,9 @@ namespace mlctl {
 // instead; that function must be safe in a signal handler.
 void install_crash_handler(void (*deliver)(const Report&), void (*last_words)());
 
+// From here on a fatal signal is the fault of `culprit`, such as a user's model, and gets the signal's own code.
+void blame_signals_on(const char* culprit);
+
 [[noreturn]] void check_failed(const char* condition, std::source_location where = std::source_location::current());
 
 // For invariants, never for input. Stays on in every build.

@@ -2,7 +2,11 @@
 
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
+#include <poll.h>
 #include <unistd.h>
+
+#include <climits>
+#include <mutex>
 
 #include "lib/base/files.hpp"
 #include "lib/base/text.hpp"
@@ -10,15 +14,31 @@
 namespace mlctl {
 namespace {
 
+constexpr int kPatienceMs = 200;
+
 std::string log_name;
+std::mutex mutex;
+uint64_t lines_dropped = 0;
 
 }  // namespace
 
 void set_log_name(std::string name) { log_name = std::move(name) + ": "; }
 
 void log_line(std::string_view text) {
-  const std::string time = absl::FormatTime("%H:%M:%S", absl::Now(), absl::LocalTimeZone());
-  write_unchecked(STDERR_FILENO, fmt::format("{} {}{}\n", time, log_name, printable(text)));
+  const std::scoped_lock lock(mutex);
+  pollfd log{STDERR_FILENO, POLLOUT, 0};
+  if (TEMP_FAILURE_RETRY(poll(&log, 1, lines_dropped > 0 ? 0 : kPatienceMs)) <= 0) {
+    ++lines_dropped;
+    return;
+  }
+  const std::string start = absl::FormatTime("%H:%M:%S ", absl::Now(), absl::LocalTimeZone()) + log_name;
+  std::string line = start + printable(text);
+  if (lines_dropped > 0) {
+    line = fmt::format("{}dropped {} while nobody read the log\n{}", start,
+                       count_of(std::exchange(lines_dropped, 0), "line"), line);
+  }
+  line.resize(std::min<size_t>(line.size(), PIPE_BUF - 1));  // A pipe that is ready takes this much without waiting.
+  write_unchecked(STDERR_FILENO, line + "\n");
 }
 
 }  // namespace mlctl

@@ -17,6 +17,7 @@ using EventSink = std::function<void(const Json&)>;
 void set_log_name(std::string name);
 
 // One line on standard error, written at once so that processes which share it do not interleave.
+// If nobody reads the log, lines are dropped and counted, and the caller goes on.
 void log_line(std::string_view text);
 
 template <class... Args>

@@ -36,10 +36,17 @@ Code code_for_signal(int signal) {
     case SIGXCPU: return Code::TimeLimit;
     case SIGXFSZ: return Code::DiskFull;
     case SIGTERM: return Code::Preempted;
+    case SIGHUP:
     case SIGINT:
     case SIGQUIT: return Code::Cancelled;
     default: return Code::Killed;
   }
+}
+
+std::vector<int> stop_signals() {
+  struct sigaction hang_up{};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  return hang_up.sa_handler == SIG_IGN ? std::vector{SIGTERM, SIGINT} : std::vector{SIGTERM, SIGINT, SIGHUP};
 }
 
 Report stopped_by(int signal) {
@@ -49,7 +56,7 @@ Report stopped_by(int signal) {
 }
 
 void catch_stop_signals() {
-  for (const int signal : {SIGTERM, SIGINT}) {
+  for (const int signal : stop_signals()) {
     std::signal(signal, [](int received) {
       int none = 0;
       stop_signal.compare_exchange_strong(none, received);

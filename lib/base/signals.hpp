@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "lib/base/report.hpp"
 #include "lib/base/time.hpp"
@@ -12,10 +13,13 @@ std::string signal_name(int signal);
 // What a death by this signal means when nothing else is known.
 Code code_for_signal(int signal);
 
-// PREEMPTED for SIGTERM, CANCELLED for SIGINT.
+// SIGTERM, SIGINT, and SIGHUP unless it is ignored, as under nohup.
+std::vector<int> stop_signals();
+
+// PREEMPTED for SIGTERM, and CANCELLED for the others.
 Report stopped_by(int signal);
 
-// From now on SIGTERM and SIGINT do not end the process, but make `check_not_stopped` fail.
+// From now on those signals do not end the process, but make `check_not_stopped` fail.
 void catch_stop_signals();
 Result<> check_not_stopped();
 

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
 #include <simdjson.h>
 
@@ -28,6 +29,18 @@ std::optional<std::string_view> other_format(std::string_view start) {
     if (start.starts_with(magic)) return format;
   }
   return std::nullopt;
+}
+
+// Two stray quotes in one column make the rows between them one field, and the count of fields does not show it.
+bool has_swallowed_rows(std::string_view record, Dialect dialect, size_t columns) {
+  constexpr size_t kTooManyForChance = 8;
+  if (!record.contains(dialect.line_end)) return false;
+  size_t separators = 0;
+  for (const std::string_view line : absl::StrSplit(record, dialect.line_end, absl::SkipWhitespace())) {
+    if (std::cmp_not_equal(std::ranges::count(line, dialect.separator) + 1, columns)) return false;
+    separators += columns - 1;
+  }
+  return separators >= std::max(kTooManyForChance, 2 * (columns - 1));
 }
 
 }  // namespace
@@ -107,6 +120,10 @@ Report CsvFile::no_such_column(std::string_view name) const {
 Result<std::span<const std::string_view>> CsvFile::split(const Record& record, FieldSplitter& splitter) const {
   if (!simdjson::validate_utf8(record.text)) {
     return bad_row(record, "the row is not UTF-8").with_hint("save the file as UTF-8");
+  }
+  if (has_swallowed_rows(record.text, dialect_, columns_.size())) {
+    return bad_row(record, "a quote seems to be stray: each line of the field that it opens looks like a row")
+        .with_hint(kHowToQuote);
   }
   const auto fields = splitter.split(record.text);
   const size_t common = std::min(fields.size(), columns_.size());

@@ -13,6 +13,7 @@
 namespace mlctl::data {
 
 constexpr size_t kLongestRecord = size_t{16} << 20;
+constexpr const char* kHowToQuote = R"(put a field that has a quote in quotes, and double its own: "12"" pizza")";
 
 struct Dialect {
   char separator = ',';

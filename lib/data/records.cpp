@@ -23,9 +23,16 @@ bool opens_field(std::string_view text, size_t quote, char separator) {
   return before == kNone || text[before] == separator;
 }
 
+bool closes_field(std::string_view text, size_t quote, Dialect dialect) {
+  const std::string_view after = text.substr(quote + 1);
+  const size_t end = after.find_first_of(std::string{dialect.separator, dialect.line_end});
+  return absl::StripAsciiWhitespace(after.substr(0, end)).empty();
+}
+
 struct RecordEnd {
   size_t position = kNone;  // Of the line end, if the text holds it.
   bool in_quotes = false;
+  bool stray_quote = false;  // A field that spans lines does not end at its closing quote.
   size_t lines = 1;
 };
 
@@ -35,6 +42,7 @@ RecordEnd find_record_end(std::string_view text, Dialect dialect) {
     if (!opens_field(text, at, dialect.separator)) continue;
     at = closing_quote(text, at + 1);
     if (at == kNone) return {.in_quotes = true};
+    if (end.position < at && !closes_field(text, at, dialect)) end.stray_quote = true;
     for (; end.position < at; ++end.lines) end.position = text.find(dialect.line_end, end.position + 1);
   }
   return end;
@@ -56,10 +64,11 @@ Result<std::optional<Record>> RecordReader::next() {
       continue;
     }
     const Record record{unread_.substr(0, end.position), rest_.begin, rest_.first_line};
-    if (end.in_quotes || record.text.size() > kLongestRecord) {
-      return failure(Code::DataCorrupt, "{}:{}: {}", file_.path().string(), record.line,
-                     end.in_quotes ? "a quote is never closed" : "the row is longer than the limit of 16 MiB");
-    }
+    const auto refuse = [&](std::string_view problem) {
+      return failure(Code::DataCorrupt, "{}:{}: {}", file_.path().string(), record.line, problem);
+    };
+    if (end.in_quotes || end.stray_quote) return refuse("a quote is never closed").with_hint(kHowToQuote);
+    if (record.text.size() > kLongestRecord) return refuse("the row is longer than the limit of 16 MiB");
     const size_t taken = std::min(record.text.size() + 1, unread_.size());
     unread_.remove_prefix(taken);
     rest_.begin += taken;

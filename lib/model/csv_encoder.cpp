@@ -38,7 +38,7 @@ Result<> CsvEncoder::encode(const data::Record& record, Rows& rows) {
       return file_
           .bad_row(record, fmt::format("{} in the column {} is not a number", quote(cell),
                                        quote(schema_->numeric[column].name)))
-          .with_hint("write numbers like 1234.5, or train with --categorical COLUMN if the column holds names");
+          .with_hint("write a number like 1234.5, or nothing; a column of names needs --categorical in training");
     }
     rows.add_number(*schema_, column, *number);
   }

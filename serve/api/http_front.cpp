@@ -21,7 +21,8 @@ using Error = boost::system::error_code;
 using Socket = tcp::socket::rebind_executor<asio::io_context::executor_type>::other;
 
 constexpr uint32_t kLargestHeader = 32 << 10;
-constexpr size_t kReadSize = 64 << 10;  // Left alone, Beast reads 512 bytes at a time.
+constexpr size_t kReadSize = 64 << 10;                  // Left alone, Beast reads 512 bytes at a time.
+constexpr size_t kMostArrivingBytes = size_t{2} << 30;  // Of the bodies that are on their way, together.
 constexpr size_t kMostConnections = 10'000;
 constexpr Duration kLongestIdle = 5min;
 constexpr Duration kLongestTransfer = 60s;  // For a request's body to arrive, or a response to leave.
@@ -31,6 +32,7 @@ constexpr Duration kLongestFarewell = 2s;
 struct Port {
   const Models& models;
   size_t connections = 0;
+  size_t arriving_bytes = 0;
   size_t requests = 0;  // From their headers' arrival until their responses have left.
   std::function<void()> when_drained;
 
@@ -105,6 +107,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) return on_read_error(error);
     in_request_ = true;
     ++port_->requests;
+    port_->arriving_bytes += arriving_bytes_ = parser_->content_length().value_or(0);
+    if (arriving_bytes_ > kReadSize && port_->arriving_bytes > kMostArrivingBytes) {
+      return refuse(error_response(failure(Code::Overloaded, "too many large requests are arriving at once")));
+    }
     allow(kLongestTransfer);
     if (!boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) return read_body({});
     static constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
@@ -123,6 +129,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void on_body(Error error) {
     if (error) return on_read_error(error);
+    port_->arriving_bytes -= std::exchange(arriving_bytes_, 0);
     deadline_ = TimePoint::max();  // The model answers by its own deadline.
     const auto& request = parser_->get();
     keep_alive_ = request.keep_alive();
@@ -184,6 +191,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void end_request() {
+    port_->arriving_bytes -= std::exchange(arriving_bytes_, 0);
     if (std::exchange(in_request_, false)) port_->end_request();
   }
 
@@ -194,6 +202,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::unique_ptr<http::request_parser<http::string_body>> parser_;
   std::string head_;
   std::string body_;
+  size_t arriving_bytes_ = 0;
   TimePoint deadline_;
   bool watching_ = false;
   bool in_request_ = false;

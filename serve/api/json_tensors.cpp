@@ -88,6 +88,10 @@ Result<simdjson::dom::object> parse_json_object(std::string_view text) {
   simdjson::dom::object object;
   const simdjson::error_code error = parser.parse(text.data(), text.size()).get(object);
   if (error == simdjson::SUCCESS) return object;
+  if (error == simdjson::BIGINT_ERROR) {
+    return failure(Code::RequestInvalid, "the body has an integer of more than 64 bits")
+        .with_hint("send it as a string");
+  }
   if (error == simdjson::DEPTH_ERROR) {
     return failure(Code::RequestInvalid, "the body is nested deeper than the limit of {} levels", kDeepestNesting);
   }

@@ -1,5 +1,6 @@
 #include "serve/api/routes.hpp"
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
@@ -78,7 +79,7 @@ Result<> infer(ServedModel& model, const HttpRequest& request, const Respond& re
 
 // Takes a name or a version off the front of a path.
 std::string_view take_segment(std::string_view& path) {
-  const std::string_view segment = path.substr(0, path.find_first_of("/:"));
+  const std::string_view segment = path.substr(0, path.find_first_of("/:%"));
   path.remove_prefix(segment.size());
   return segment;
 }
@@ -88,6 +89,7 @@ Result<> route_to_model(const Models& models, bool v2, std::string_view path, co
   const std::string_view name = take_segment(path);
   const std::string_view version = absl::ConsumePrefix(&path, "/versions/") ? take_segment(path) : "";
   ServedModel& model = *MLCTL_TRY(models.find(name, version));
+  if (!v2 && absl::EqualsIgnoreCase(path, "%3Apredict")) path = ":predict";  // Some clients escape the colon.
   if (request.method == "POST" && path == (v2 ? "/infer" : ":predict")) {
     return v2 ? infer(model, request, respond) : predict(model, request, respond);
   }

@@ -9,10 +9,11 @@ namespace mlctl::serve {
 namespace {
 
 constexpr size_t kMostQueuedBytes = size_t{512} << 20;
+constexpr size_t kBookkeepingPerTensor = 512;  // With its part and its place in the queue, as measured.
 constexpr size_t kMostFailedItemsSought = 100;
 
 size_t bytes_in(const Tensors& tensors) {
-  size_t bytes = sizeof(Tensor) * tensors.size();
+  size_t bytes = kBookkeepingPerTensor * tensors.size();
   for (const Tensor& tensor : tensors) bytes += tensor.raw().size();
   return bytes;
 }

@@ -18,10 +18,10 @@ class Backend {
   Signature signature;
 };
 
-Result<std::unique_ptr<Backend>> load_onnx(const Path& file, int threads);
+Result<std::unique_ptr<Backend>> load_onnx(const Path& file, int threads);  // Not batched until it is probed.
 Result<std::unique_ptr<Backend>> load_trained(const Path& folder);
 
-// Whether the first axis is a batch: made-up rows must give the same outputs together as they do one by one.
+// Whether the first axis is a batch: a made-up row must give the same outputs alone and beside any others.
 // A model that accepts none of the made-up inputs is taken not to be batched, which is always safe.
 bool probe_batching(Backend& backend);
 

@@ -7,39 +7,55 @@
 namespace mlctl::serve {
 namespace {
 
-constexpr int64_t kRows = 5;
+constexpr double kMostElements = 1 << 24;  // In one row.
+constexpr double kElementsPerProbe = 1 << 18;
 
 struct Attempt {
-  int64_t free_size;       // For each other axis whose size the model leaves open.
-  int64_t integers_below;  // Integers are often indexes, which must stay in range.
+  int64_t free_size;        // For each other axis whose size the model leaves open.
+  uint64_t lowest_integer;  // Integers may be divisors, or indexes that must stay in range.
+  uint64_t integers;
 };
 
-Scalar made_up_value(DataType type, uint64_t bits, int64_t row, Attempt attempt) {
-  constexpr auto kWords = std::to_array<std::string_view>({"a", "the cat", "1", "yes", "two words"});
+// An odd row differs from its ordinary self in every value and in scale. That shows up whatever is taken over the whole
+// batch, such as the range that dynamic quantization finds, or the longest string.
+Scalar made_up_value(DataType type, uint64_t bits, bool odd, Attempt attempt) {
+  constexpr auto kWords = std::to_array<std::string_view>({"a", "cat", "1", "yes", "one, two; three|four five\tsix"});
+  if (odd) bits = mix(1, bits);
   switch (type) {
     case DataType::Bool: return bits % 2 == 0;
-    case DataType::Bytes: return kWords[bits % kWords.size()];
+    case DataType::Bytes: return odd ? kWords.back() : kWords[bits % (kWords.size() - 1)];
     case DataType::Fp16:
     case DataType::Bf16:
     case DataType::Fp32:
-    case DataType::Fp64:  // Rows of different scales show up statistics that are taken over the batch.
-      return static_cast<double>(symmetric_uniform(bits)) * static_cast<double>(row + 1);
-    default: return bits % attempt.integers_below;
+    case DataType::Fp64: return static_cast<double>(symmetric_uniform(bits)) * (odd ? 10'000 : 2);
+    default: return attempt.lowest_integer + (bits % attempt.integers);
   }
 }
 
-Tensors made_up_inputs(const Signature& signature, Attempt attempt) {
+// The rows from `first_odd` on are odd ones.
+Tensors made_up_inputs(const Signature& signature, Attempt attempt, int64_t rows, int64_t first_odd) {
   Tensors inputs;
   for (const TensorSpec& spec : signature.inputs) {
     Tensor& tensor = inputs.emplace_back(spec.type, spec.shape);
     std::ranges::replace_if(tensor.shape, [](int64_t dim) { return dim < 0; }, attempt.free_size);
-    tensor.shape[0] = kRows;
+    tensor.shape[0] = rows;
     const int64_t size = std::ranges::fold_left(tensor.shape, int64_t{1}, std::multiplies());
     for (int64_t i = 0; i < size; ++i) {
-      std::ignore = tensor.append(made_up_value(spec.type, mix(inputs.size(), i), i * kRows / size, attempt));
+      std::ignore =
+          tensor.append(made_up_value(spec.type, mix(inputs.size(), i), i * rows / size >= first_odd, attempt));
     }
   }
   return inputs;
+}
+
+bool has_rows(const Result<Tensors>& outputs, size_t rows) {
+  return outputs && std::ranges::all_of(*outputs, [&](const Tensor& output) { return output.rows() == rows; });
+}
+
+Tensors rows_of(const Tensors& tensors, size_t first, size_t count) {
+  Tensors part;
+  append_rows(part, tensors, first, count);
+  return part;
 }
 
 struct Comparison {
@@ -69,16 +85,22 @@ struct Comparison {
   }
 };
 
-bool rows_are_independent(Backend& backend, const Tensors& inputs, const Tensors& together) {
-  if (!std::ranges::all_of(together, [](const Tensor& output) { return output.rows() == kRows; })) return false;
+// The size of the batch is the same, and with it the arithmetic, so here not one bit may differ.
+bool ignores_other_rows(Backend& backend, Attempt attempt, const Tensors& together) {
+  const auto rows = static_cast<int64_t>(together[0].rows());
+  const Result<Tensors> beside_odd = backend.run(made_up_inputs(backend.signature, attempt, rows, rows / 2));
+  return has_rows(beside_odd, rows) &&
+         std::ranges::equal(rows_of(together, 0, rows / 2), rows_of(*beside_odd, 0, rows / 2),
+                            [](const Tensor& a, const Tensor& b) { return a.shape == b.shape && a.raw() == b.raw(); });
+}
+
+bool ignores_place_in_batch(Backend& backend, const Tensors& inputs, const Tensors& together) {
   Comparison comparison;
-  for (size_t row = 0; row < kRows && comparison.same; ++row) {
-    Tensors input;
-    Tensors expected;
-    append_rows(input, inputs, row, 1);
-    append_rows(expected, together, row, 1);
-    const Result<Tensors> alone = backend.run(input);
+  const size_t rows = inputs[0].rows();
+  for (const size_t row : {size_t{0}, size_t{1}, rows / 2, rows - 1}) {
+    const Result<Tensors> alone = backend.run(rows_of(inputs, row, 1));
     if (!alone) return false;
+    const Tensors expected = rows_of(together, row, 1);
     for (size_t i = 0; i < expected.size(); ++i) comparison.add(expected[i], (*alone)[i]);
   }
   return comparison.same && comparison.saw_a_number;
@@ -87,15 +109,22 @@ bool rows_are_independent(Backend& backend, const Tensors& inputs, const Tensors
 }  // namespace
 
 bool probe_batching(Backend& backend) {
-  constexpr double kMostElements = 1 << 26;
-  for (const Attempt attempt : {Attempt{8, 8}, Attempt{8, 2}, Attempt{64, 2}, Attempt{224, 2}}) {
+  for (const Attempt attempt : {Attempt{8, 1, 7}, Attempt{8, 0, 2}, Attempt{64, 0, 2}, Attempt{224, 0, 2}}) {
+    double elements = 1;
     for (const TensorSpec& spec : backend.signature.inputs) {
-      double elements = 1;
-      for (const int64_t dim : spec.shape) elements *= static_cast<double>(dim < 0 ? attempt.free_size : dim);
-      if (spec.shape.empty() || spec.shape[0] >= 0 || elements > kMostElements) return false;
+      if (spec.shape.empty() || spec.shape[0] >= 0) return false;
+      elements += std::ranges::fold_left(std::span(spec.shape).subspan(1), 1.0, [&](double product, int64_t dim) {
+        return product * static_cast<double>(dim < 0 ? attempt.free_size : dim);
+      });
     }
-    const Tensors inputs = made_up_inputs(backend.signature, attempt);
-    if (const Result<Tensors> together = backend.run(inputs)) return rows_are_independent(backend, inputs, *together);
+    if (elements > kMostElements) return false;
+    // Where the output is only a label, it takes many rows for a change to show.
+    const auto rows = static_cast<int64_t>(std::clamp(kElementsPerProbe / elements, 5.0, 61.0));
+    const Tensors inputs = made_up_inputs(backend.signature, attempt, rows, rows);
+    const Result<Tensors> together = backend.run(inputs);
+    if (!together) continue;
+    return has_rows(together, rows) && ignores_other_rows(backend, attempt, *together) &&
+           ignores_place_in_batch(backend, inputs, *together);
   }
   return false;
 }

@@ -16,6 +16,7 @@ namespace mlctl::serve {
 class Channel {
  public:
   enum class Kind : uint64_t {  // NOLINT(performance-enum-size): it fills a word of the announcement.
+    Load,                       // To the worker, first: {"batching": whether to find out if the model may be batched}.
     Ready,                      // From the worker, once: its Signature, as JSON.
     Data,                       // Tensors: inputs to the worker, or outputs from it.
     Failure,                    // From the worker: a Report, as JSON.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/base/log.hpp"
+#include "lib/base/crash.hpp"
 #include "lib/base/text.hpp"
 #include "serve/worker/backend.hpp"
 
@@ -122,9 +122,9 @@ class OnnxBackend final : public Backend {
 
 Result<std::unique_ptr<Backend>> load_onnx(const Path& file, int threads) try {
   MLCTL_TRY(InputFile::open(file));  // Gives a missing or forbidden file its own code.
+  blame_signals_on("the model");
   auto backend = std::make_unique<OnnxBackend>(file, threads);
   MLCTL_TRY(backend->read_signature());
-  backend->signature.batched = probe_batching(*backend);
   return backend;
 } catch (const Ort::Exception& error) {
   const OrtErrorCode code = error.GetOrtErrorCode();

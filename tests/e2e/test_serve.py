@@ -122,6 +122,22 @@ def test_a_model_that_mixes_rows_is_never_split_or_joined(serve, tmp_path):
             assert_close(y, run_onnx(path, x=x)[0])
 
 
+@pytest.mark.parametrize("ending", ["y = ArgMax<axis = 1>(z)", "s = Add(z, big)  y = Cast<to = 7>(s)"])
+def test_a_dynamically_quantized_model_is_not_batched(serve, tmp_path, ending):
+    """One client's large values would coarsen the others', and the output hides how little it takes."""
+    graph = f"""(float[N,8] x) => (int64[N,M] y) {{
+        q, scale, zero = DynamicQuantizeLinear(x)  z = DequantizeLinear(q, scale, zero)  {ending} }}"""
+    server = serve(save_model(tmp_path / "q.onnx", graph, big=np.array([5000], "f")), "--max-batch", 2)
+    server.predict("q", RNG.normal(size=(6, 8)).tolist())
+    assert server.metric("batches_total", "q") == 1
+
+
+def test_no_batching_keeps_each_request_whole(serve, tmp_path):
+    server = serve(save_lookup(tmp_path / "lookup.onnx"), "--no-batching", "--max-batch", 2)
+    assert server.predict("lookup", [1, 2, 3, 4, 5]) == [10, 20, 30, 40, 50]
+    assert server.metric("batches_total", "lookup") == 1
+
+
 def test_a_model_with_a_fixed_shape_takes_rows_or_whole_inputs(serve, tmp_path):
     server = serve(save_model(tmp_path / "fixed.onnx", "(float[1,2] x) => (float[1,2] y) { y = Neg(x) }"))
     assert server.predict("fixed", [[1, 2], [3, 4], [[5, 6]]]) == [[-1, -2], [-3, -4], [[-5, -6]]]

@@ -1,16 +1,19 @@
 """Bad requests, bad models, and workers that die or hang."""
 
+import fcntl
 import json
 import os
 import shutil
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
-from serving import save_lookup, save_mlp
-from support import process_state, report_of, wait_until
+from serving import save_lookup, save_mlp, save_model
+from support import MLCTL, PATIENCE, process_state, report_of, wait_until
 
 
 def tensor(**fields):
@@ -95,6 +98,44 @@ def test_a_worker_that_dies_with_a_batch_is_replaced_and_the_batch_is_answered(s
                 os.kill(worker, signal.SIGCONT)
             assert answer.result() == [70]
     assert logged in server.process.log.read_text()
+
+
+@pytest.mark.parametrize("fatal", [0, 3], ids=["passes the probe", "crashes in the probe"])
+def test_an_item_that_crashes_the_model_is_blamed_on_the_model(serve, tmp_path, fatal):
+    graph = "(int64[N] x) => (int64[N] y) { d = Sub(x, fatal)  y = Div(x, d) }"
+    server = serve(save_model(tmp_path / "div.onnx", graph, fatal=np.array([fatal])), "--workers", 2)
+    status, error = server.try_predict("div", [fatal])
+    assert (status, error["message"]) == (500, "item 0: the model crashed with SIGFPE")
+    assert server.predict("div", [fatal + 1]) == [fatal + 1]
+
+
+def test_a_log_that_nobody_reads_stalls_nothing(tmp_path):
+    unread, log = os.pipe()
+    fcntl.fcntl(log, fcntl.F_SETPIPE_SZ, 4096)
+    os.write(log, bytes(4096))
+    command = [MLCTL, "serve", save_lookup(tmp_path / "lookup.onnx"), "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as server:
+        try:
+            assert json.loads(server.stdout.readline())["event"] == "ready"
+            server.terminate()
+            assert server.wait(PATIENCE) == 0
+        finally:
+            server.kill()
+            os.close(unread)
+            os.close(log)
+
+
+def test_workers_never_serve_two_versions_of_a_model(serve, tmp_path):
+    def save(factor):
+        return save_model(tmp_path / "m.onnx", "(int64[N] x) => (int64[N] y) { y = Mul(x, k) }", k=np.array([factor]))
+
+    server = serve(save(1), "--workers", 2, "--max-batch", 1)
+    old = server.workers()
+    save(100)
+    os.kill(old[0], signal.SIGKILL)
+    wait_until(lambda: not any(map(process_state, old)))
+    assert server.predict("m", [1] * 50) == [100] * 50
+    assert "has changed" in server.process.log.read_text()
 
 
 def test_a_hung_worker_costs_a_time_out_and_stalls_no_other_model(serve, tmp_path):

@@ -126,6 +126,9 @@ def test_divergence_stops_the_job_and_stores_nothing(clicks, tmp_path):
         ("label\n1\n", "CONFIG_INVALID", "no column to learn from"),
         ("a,label\n1,cat\n2,dog\n3,fox\n", "CONFIG_INVALID", "two values"),
         ("a,label\n1,0,7\n", "DATA_CORRUPT", "data.csv:2"),
+        ("a,label\n1,-1\n2,0\n3,1\n", "CONFIG_INVALID", "two values"),
+        ("a;label\n1.707;0\n85;1\n", "DATA_CORRUPT", "'1.707'"),
+        ("a,label\n1,0\n2,1\n3\n", "TASKS_FAILED", "data.csv:4"),
         ('a,label\n"1,234",0\n"2,500",1\n', "DATA_CORRUPT", "'a'"),
     ],
 )
@@ -134,6 +137,26 @@ def test_unusable_data_is_refused_by_cause(tmp_path, text, code, words):
         (tmp_path / "data.csv").write_text(text)
     report = train(tmp_path / "data.csv", tmp_path / "job")
     assert (report["code"], words in report["message"]) == (code, True), report
+    assert not (tmp_path / "job/model").exists()
+
+
+def test_files_must_agree_on_their_columns_and_each_is_read_once(tmp_path):
+    rows = click_rows(100)
+    files = [write_csv(tmp_path / "a.csv", rows), write_csv(tmp_path / "b.csv", [row | {"more": 1} for row in rows])]
+    options = ["--data", tmp_path / "*.csv", "--passes", 1]
+    assert "'more'" in train(files[0], tmp_path / "job", *options)["message"]
+    assert train(files[0], tmp_path / "job", *options, "--ignore", "more")["details"]["rows_trained"] == 200
+
+
+def test_an_eval_file_that_vanishes_does_not_undo_the_training(start, clicks, tmp_path):
+    doomed = write_csv(tmp_path / "eval.csv", clicks.test_rows)
+    job = start(
+        "train", "local", "--data", clicks.train, "--job-dir", tmp_path / "job", "--eval", doomed, "--passes", 20
+    )
+    job.event("pass")
+    doomed.unlink()
+    assert job.report()["code"] == "FILE_NOT_FOUND"
+    assert "already" in train(clicks.train, tmp_path / "job", "--passes", 20)["message"]
 
 
 def test_a_spreadsheets_file_gives_the_same_model(tmp_path):
@@ -169,7 +192,8 @@ def test_predict_writes_a_file_whole_or_not_at_all(clicks, tmp_path):
     assert written == run("predict", clicks.model, "--data", clicks.test).stdout
 
     bad = write_csv(tmp_path / "bad.csv", [*clicks.test_rows, clicks.test_rows[0] | {"price": "dear"}])
-    report = report_of("predict", clicks.model, "--data", bad, "--out", out)
+    (tmp_path / "link").symlink_to(out)
+    report = report_of("predict", clicks.model, "--data", bad, "--out", tmp_path / "link")
     assert (report["code"], report["details"]["line"]) == ("DATA_CORRUPT", 2002)
     assert report_of("predict", clicks.model, "--data", out, "--out", out)["code"] == "USAGE"
-    assert (out.read_text(), sorted(os.listdir(tmp_path))) == (written, ["bad.csv", "out.csv"])
+    assert (out.read_text(), sorted(os.listdir(tmp_path))) == (written, ["bad.csv", "link", "out.csv"])

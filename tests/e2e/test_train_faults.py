@@ -111,7 +111,8 @@ def test_nobody_waits_for_ever_for_a_role_that_is_gone(start, clicks, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("how", "code"), [(signal.SIGTERM, "PREEMPTED"), (signal.SIGINT, "CANCELLED"), (signal.SIGKILL, None)]
+    ("how", "code"),
+    [(signal.SIGTERM, "PREEMPTED"), (signal.SIGINT, "CANCELLED"), (signal.SIGHUP, "CANCELLED"), (signal.SIGKILL, None)],
 )
 def test_stopping_a_local_job_leaves_no_process(start, clicks, tmp_path, how, code):
     job = start("train", "local", "--job-dir", tmp_path / "job", "--data", clicks.train, *FOR_EVER)
@@ -122,6 +123,21 @@ def test_stopping_a_local_job_leaves_no_process(start, clicks, tmp_path, how, co
     if code:
         assert job.report()["code"] == report_of("status", tmp_path / "job")["code"] == code
     wait_until(lambda: not any(map(process_state, children)))
+    assert report_of("status", tmp_path / "job", "--wait", "1m")["code"] == (code or "PEER_LOST")
+
+
+def test_waiting_for_a_job_that_is_run_again_gives_the_new_result(start, clicks, tmp_path):
+    site = ["--job-dir", tmp_path / "job"]
+    assert report_of("train", "local", *site, "--data", tmp_path / "absent.csv")["code"] == "FILE_NOT_FOUND"
+    start("train", "local", *site, "--data", clicks.train, "--passes", 1)
+    assert report_of("status", tmp_path / "job", "--wait", "1m")["code"] == "OK"
+
+
+def test_a_local_job_replaces_a_frozen_worker(start, clicks, tmp_path):
+    job = start("train", "local", "--job-dir", tmp_path / "job", "--data", clicks.train, "--passes", 20)
+    os.kill(pid_of(tmp_path / "job", "worker"), signal.SIGSTOP)
+    assert job.report()["code"] == "OK"
+    assert "restarting worker 0 after STALLED" in job.log.read_text()
 
 
 def test_a_running_job_keeps_out_a_second_master_and_strangers(start, clicks, tmp_path):

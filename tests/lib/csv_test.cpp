@@ -67,6 +67,10 @@ TEST_CASE("a bad file is refused with its cause and line") {
   CHECK(message("name,label\n\"a\nb\",1\n\nc\n").ends_with("data.csv:5: the row has 1 field, and the header 2"));
   CHECK(message("name,label\na,1,2\n").ends_with("data.csv:2: the row has 3 fields, and the header 2"));
   CHECK(message("name,label\na,1\n\"b,0\n").ends_with("data.csv:3: a quote is never closed"));
+  CHECK(message("name\tlabel\n\"Best deal\t1\nb\t0\nthe \"new\" one\t1\n")
+            .ends_with("data.csv:2: a quote is never closed"));
+  CHECK(message("a,b,label\n\"12 inch,x,1\nb,x,0\nc,x,0\npizza 12\",x,1\n")
+            .contains("data.csv:2: a quote seems to be stray"));
   CHECK(message("name,label\ncaf\xe9,1\n").ends_with("data.csv:2: the row is not UTF-8"));
   CHECK(message("name,label\n" + std::string(data::kLongestRecord + 1, 'a')).ends_with("limit of 16 MiB"));
   CHECK(message("a,A,label\n").ends_with("has two columns named 'A'"));

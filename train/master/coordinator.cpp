@@ -45,7 +45,7 @@ Result<> Coordinator::heartbeat(const v1::HeartbeatRequest& request, v1::Heartbe
     return {};
   }
   const Roster::Change change =
-      MLCTL_TRY(roster.hear_from({request.incarnation(), request.pid(), request.address(), Clock::now()},
+      MLCTL_TRY(roster.hear_from({request.incarnation(), request.pid(), request.address(), clock_.now()},
                                  request.has_index() ? std::optional(request.index()) : std::nullopt));
   if (const auto& old = change.replaced; old && is_worker) {
     drop_worker(*old, failure(Code::PeerLost, "worker {} (pid {}) died", old->index, old->pid));
@@ -73,7 +73,7 @@ Result<> Coordinator::get_tasks(const v1::GetTasksRequest& request, v1::GetTasks
   queue_.take_back(request.incarnation(), std::nullopt);
   *reply.mutable_fence() = fence_;
   reply.set_pass(pass_);
-  for (const TaskMeta meta : queue_.acquire(request.incarnation(), recipe_->tasks_per_lease, Clock::now())) {
+  for (const TaskMeta meta : queue_.acquire(request.incarnation(), recipe_->tasks_per_lease, clock_.now())) {
     const TaskRows& rows = recipe_->dataset.tasks[meta.id];
     v1::Task& task = *reply.add_tasks();
     task.mutable_meta()->set_id(meta.id);
@@ -84,7 +84,7 @@ Result<> Coordinator::get_tasks(const v1::GetTasksRequest& request, v1::GetTasks
     task.set_first_line(rows.range.first_line);
     task.set_first_row(rows.first_row);
     task.set_rows(rows.rows);
-    if (!first_dispatch_) first_dispatch_ = Clock::now();
+    if (!first_dispatch_) first_dispatch_ = clock_.now();
   }
   return {};
 }
@@ -97,7 +97,7 @@ Result<> Coordinator::task_finished(const v1::TaskFinishedRequest& request, v1::
     rows_trained_ += task.rows_trained();
     pass_rows_ += task.rows_trained();
     pass_loss_ += request.mean_loss() * static_cast<double>(task.rows_trained());
-    last_finish_ = Clock::now();
+    last_finish_ = clock_.now();
   }
   if (queue_.pass_is_over()) changed_.notify_all();
   return {};
@@ -122,7 +122,7 @@ Result<> Coordinator::task_failed(const v1::TaskFailedRequest& request, v1::Empt
 
 Result<std::vector<std::string>> Coordinator::begin_generation(const v1::Fence& fence, const Recipe& recipe) {
   std::unique_lock lock(mutex_);
-  waiting_since_ = Clock::now();
+  waiting_since_ = clock_.now();
   queue_ = TaskQueue(recipe.dataset.tasks.size(), {job_.max_failures, job_.task_timeout});
   rows_repeated_ += std::exchange(rows_trained_, 0);
   first_dispatch_.reset();
@@ -166,24 +166,24 @@ bool Coordinator::pserver_was_replaced() {
 Result<> Coordinator::check_pserver(uint32_t index) const {
   const auto known = pservers_.members().find(index);
   if (known == pservers_.members().end()) {
-    if (Clock::now() - waiting_since_ < site_.start_timeout) return {};
+    if (clock_.now() - waiting_since_ < site_.start_timeout) return {};
     return failure(Code::PeerUnreachable, "pserver {} did not join within {}", index,
                    format_duration(site_.start_timeout))
         .with_hint("start it with `mlctl train pserver`, on the same --job-dir");
   }
   const Member& pserver = known->second;
-  if (Clock::now() - pserver.last_heard < site_.peer_timeout + kHeartbeatInterval) return {};
+  if (clock_.now() - pserver.last_heard < site_.peer_timeout + kHeartbeatInterval) return {};
   return failure(Code::PeerLost, "pserver {} (pid {}, at {}) has been silent for {}", index, pserver.pid,
                  pserver.address, format_duration(site_.peer_timeout));
 }
 
 Result<> Coordinator::check_workers() const {
   if (workers_.members().empty()) {
-    if (Clock::now() - waiting_since_ < site_.start_timeout) return {};
+    if (clock_.now() - waiting_since_ < site_.start_timeout) return {};
     return failure(Code::PeerUnreachable, "no worker joined within {}", format_duration(site_.start_timeout))
         .with_hint("start one with `mlctl train worker`, on the same --job-dir");
   }
-  const TimePoint cutoff = Clock::now() - site_.peer_timeout - kHeartbeatInterval;
+  const TimePoint cutoff = clock_.now() - site_.peer_timeout - kHeartbeatInterval;
   for (const auto& [index, worker] : workers_.members()) {
     if (worker.last_heard > cutoff) return {};
   }
@@ -197,9 +197,14 @@ Result<double> Coordinator::run_pass() {
   pass_rows_ = 0;
   for (;; changed_.wait_for(lock, kLongestWait)) {
     MLCTL_TRY(check_generation_locked());
-    if (queue_.pass_is_over()) return pass_loss_ / static_cast<double>(std::max<uint64_t>(pass_rows_, 1));
+    if (queue_.pass_is_over()) break;
     MLCTL_TRY(check_workers());
   }
+  const double loss = pass_loss_ / static_cast<double>(std::max<uint64_t>(pass_rows_, 1));
+  const bool untrained = rows_trained_ == 0;
+  lock.unlock();
+  if (untrained) MLCTL_TRY(check_no_failed_tasks());
+  return loss;
 }
 
 Result<> Coordinator::check_no_failed_tasks() {
@@ -217,7 +222,7 @@ Result<> Coordinator::check_no_failed_tasks() {
 
 void Coordinator::expire() {
   const std::scoped_lock lock(mutex_);
-  const TimePoint now = Clock::now();
+  const TimePoint now = clock_.now();
   for (const Member& pserver : pservers_.expire(now - kLease)) {
     log("pserver {} (pid {}) has gone silent; waiting for it or a new one", pserver.index, pserver.pid);
   }

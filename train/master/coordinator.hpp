@@ -35,6 +35,7 @@ class Coordinator {
   bool pserver_was_replaced();
 
   // Hands out every task, and waits until each is done or has failed for good. Returns the mean training loss.
+  // TASKS_FAILED if not one row could be trained.
   Result<double> run_pass();
 
   // TASKS_FAILED, if any have.
@@ -61,6 +62,7 @@ class Coordinator {
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  mutable AwakeClock clock_;
   Roster pservers_;
   Roster workers_;
   TimePoint waiting_since_;

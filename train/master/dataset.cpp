@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "lib/base/random.hpp"
 #include "lib/base/signals.hpp"
@@ -122,8 +123,13 @@ Result<data::CsvFile> open_labelled(const Path& path, const std::string& label) 
 
 Result<Dataset> scan_dataset(const JobOptions& job) {
   Scanner scanner(job);
+  std::set<Path> seen;  // A file that two globs match is read once.
   for (const std::string& pattern : job.data) {
-    for (const Path& path : expand(pattern)) MLCTL_TRY(scanner.add_file(path));
+    for (const Path& path : expand(pattern)) {
+      std::error_code ignored;
+      const Path real = std::filesystem::canonical(path, ignored);
+      if (real.empty() || seen.insert(real).second) MLCTL_TRY(scanner.add_file(path));
+    }
   }
   Dataset dataset = std::move(scanner).finish();
   if (dataset.rows == 0)

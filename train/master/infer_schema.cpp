@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <cmath>
@@ -24,16 +25,25 @@ struct ColumnSample {
   std::string name;
   std::vector<float> numbers;
   size_t words = 0;
+  std::string word_example;
   bool written_like_an_id = false;
   bool all_whole = true;
   size_t formatted_numbers = 0;  // Such as 1,234.50, $5 or 12%.
   std::string formatted_example;
+  std::string may_be_thousands;  // Like 1.707, among semicolons.
+  bool has_decimal_point = false;
 
   void add(std::string_view cell, char separator) {
     const std::optional<float> number = model::parse_csv_number(cell, separator);
     if (!number) return add_word(cell);
     if (std::isnan(*number)) return;
     numbers.push_back(*number);
+    if (const size_t point = cell.find('.'); separator == ';' && point != std::string_view::npos) {
+      const std::string_view whole = absl::StripPrefix(cell.substr(0, point), "-");
+      const bool groups = cell.size() - point == 4 && !whole.empty() && whole.size() <= 3 && whole[0] != '0';
+      if (groups) may_be_thousands = cell;
+      has_decimal_point |= !groups;
+    }
     all_whole = all_whole && *number == std::trunc(*number);
     constexpr size_t kLongestQuantity = 15;
     const bool digits_only = std::ranges::all_of(cell, absl::ascii_isdigit);
@@ -41,7 +51,7 @@ struct ColumnSample {
   }
 
   void add_word(std::string_view cell) {
-    ++words;
+    if (words++ == 0) word_example = cell;
     constexpr std::string_view kMarks = ",' $%()€£\u00a0\u202f\u2212";
     const auto is_mark = [&](char c) { return kMarks.contains(c); };
     if (std::ranges::any_of(cell, absl::ascii_isdigit) && std::ranges::any_of(cell, is_mark) &&
@@ -50,6 +60,12 @@ struct ColumnSample {
         })) {
       if (formatted_numbers++ == 0) formatted_example = cell;
     }
+  }
+
+  // A value that could be read in more than one way, if the column is made of such.
+  std::string ambiguous_example(bool named_numeric) const {
+    if (formatted_numbers > 0 && mostly(formatted_numbers + numbers.size())) return formatted_example;
+    return !named_numeric && !has_decimal_point && mostly(numbers.size()) ? may_be_thousands : "";
   }
 
   bool mostly(size_t count) const {
@@ -114,7 +130,8 @@ Result<model::LabelColumn> describe_label(const std::string& name, const std::ma
     const auto [negative, positive] = std::minmax(common[0].first, common[1].first);
     return model::LabelColumn{name, negative, positive};
   }
-  if (flags > 0 && is_most(flags)) return model::LabelColumn{name};
+  const bool three_classes = counts.contains("-1") && counts.contains("0") && counts.contains("1");
+  if (flags > 0 && is_most(flags) && !three_classes) return model::LabelColumn{name};
   return failure(Code::ConfigInvalid, "the label {} must have two values, such as 0 and 1, and it has {}{}",
                  quote(name), common.size(), common.empty() ? "" : ", such as " + quote(common[0].first))
       .with_hint("mlctl trains binary classifiers; name another column with --label COLUMN");
@@ -133,14 +150,19 @@ bool lists(const std::vector<std::string>& names, std::string_view name) {
 struct Samples {
   std::vector<ColumnSample> features;
   std::map<std::string, size_t> labels;
+  std::vector<std::string> known_columns;  // The first file's, and those to ignore.
 };
 
 Result<Samples> name_features(const Path& path, const ColumnOptions& options) {
   const data::CsvFile file = MLCTL_TRY(open_labelled(path, options.label));
-  for (const auto* names : {&options.categorical, &options.numeric, &options.ignored}) {
+  for (const auto* names : {&options.categorical, &options.numeric}) {
     for (const std::string& name : *names) MLCTL_TRY(file.find_column(name));
   }
-  Samples samples;
+  Samples samples{.known_columns = file.columns()};
+  for (const std::string& name : options.ignored) {
+    if (!file.find_column(name)) log("{} has no column {} to ignore", path.string(), quote(name));
+    samples.known_columns.push_back(name);
+  }
   for (const std::string& name : file.columns()) {
     if (name.empty() || absl::EqualsIgnoreCase(name, options.label) || lists(options.ignored, name)) continue;
     samples.features.push_back({name});
@@ -155,6 +177,11 @@ Result<> add_samples(const Path& path, const std::string& label, std::span<const
                      Samples& samples) {
   const data::CsvFile file = MLCTL_TRY(open_labelled(path, label));
   const size_t label_field = MLCTL_TRY(file.find_column(label));
+  for (const std::string& name : file.columns()) {
+    if (name.empty() || lists(samples.known_columns, name)) continue;
+    return failure(Code::ConfigInvalid, "{} has the column {}, and the first file does not", path.string(), quote(name))
+        .with_hint("leave it out with --ignore COLUMN");
+  }
   std::vector<size_t> feature_fields;
   for (const ColumnSample& feature : samples.features)
     feature_fields.push_back(MLCTL_TRY(file.find_column(feature.name)));
@@ -196,19 +223,28 @@ Result<Columns> infer_schema(const Dataset& dataset, const ColumnOptions& option
   model::Schema schema{.label = MLCTL_TRY(describe_label(options.label, samples.labels))};
   for (ColumnSample& column : samples.features) {
     const bool named_categorical = lists(options.categorical, column.name);
-    if (!named_categorical && column.formatted_numbers > 0 &&
-        column.mostly(column.formatted_numbers + column.numbers.size())) {
+    const bool named_numeric = lists(options.numeric, column.name);
+    if (named_categorical && named_numeric) {
+      return failure(Code::Usage, "the column {} is in both --categorical and --numeric", quote(column.name));
+    }
+    if (const std::string example = column.ambiguous_example(named_numeric); !named_categorical && !example.empty()) {
       return failure(Code::DataCorrupt, "the column {} has values like {}, which could be read in several ways",
-                     quote(column.name), quote(column.formatted_example))
-          .with_hint("write numbers like 1234.5, or pass --categorical COLUMN if they are names");
+                     quote(column.name), quote(example))
+          .with_hint(
+              "write numbers like 1234.5, or pass --numeric COLUMN for decimals or --categorical COLUMN for names");
     }
     const bool is_id = column.all_whole && (column.written_like_an_id || is_named_like_an_id(column.name));
-    if (lists(options.numeric, column.name) || (!named_categorical && !is_id && column.mostly(column.numbers.size()))) {
+    if (named_numeric || (!named_categorical && !is_id && column.mostly(column.numbers.size()))) {
       schema.numeric.push_back(describe_numbers(std::move(column)));
-    } else {
-      schema.categorical.push_back(column.name);
+      continue;
     }
+    if (!named_categorical && !is_id && column.numbers.size() > column.words) {
+      log("{} is mostly numbers, but counts as categorical because of values like {}", column.name,
+          quote(column.word_example));
+    }
+    schema.categorical.push_back(column.name);
   }
+  if (samples.labels.size() == 1) log("every sampled row has the same label, so there may be nothing to learn");
   return Columns{schema, log_odds(schema.label, samples.labels)};
 }
 

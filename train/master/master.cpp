@@ -97,8 +97,9 @@ Report repeat_result(const JobFolder& folder, const JobOptions& job, JobResult e
                    folder.path().string(), option, to_text(earlier.settings[option]), to_text(value))
         .with_hint("give the new job another --job-dir");
   }
-  if (!model::is_model_folder(folder.model())) {
-    return failure(Code::FileNotFound, "the job in {} has finished, and its model is gone", folder.path().string())
+  if (const auto stored = model::read_model(folder.model()); !stored) {
+    return Report(stored.error())
+        .within("the job has finished, but its model cannot be read")
         .with_hint("remove the folder, or give another --job-dir, to train again");
   }
   earlier.report.message = fmt::format("the job had already finished; its model is {}", folder.model().string());
@@ -126,7 +127,6 @@ Report train_and_store(const Training& training, const v1::Fence& fence) {
   report.details = {{"model", std::filesystem::absolute(model).string()},
                     {"kept_pass", trained.kept_pass},
                     {"holdout", trained.holdout}};
-  MLCTL_TRY(add_evaluation(training.folder, training.job.eval, report));
   return report;
 }
 
@@ -167,9 +167,14 @@ Report run_master(const SiteOptions& site, const JobOptions& job, const std::str
   }
   details.update(result.report.details);
   result.report.details = details;
+  // A file that can no longer be scored fails this command, but must not undo the training.
+  const Result<> scored = details.contains("model") ? add_evaluation(folder, job.eval, result.report) : Result<>();
   // The other roles read this when they lose the master. Where it cannot be written, the first failure is the cause.
   const Result<> committed = folder.commit_result(result);
-  return committed || !result.report.ok() ? result.report : committed.error();
+  if (!result.report.ok()) return result.report;
+  MLCTL_TRY(committed);
+  if (scored) return result.report;
+  return Report(scored.error()).within(fmt::format("the model is {}, but --eval failed", folder.model().string()));
 }
 
 }  // namespace mlctl::train
