@@ -6,6 +6,7 @@ channels:
 dependencies:
   - clang-22=22.1
   - clang-tools=22.1
+  - llvm-openmp=22.1 # For omp.h.
   - mypy=2.3
   - ruff=0.16
   - shellcheck=0.11

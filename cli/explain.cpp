@@ -41,7 +41,7 @@ std::string describe(const std::string& wanted) {
   const std::optional<Code> code = parse_code(wanted);
   if (!code) return "";
   const CodeInfo& row = info(*code);
-  const std::string heading = fmt::format("{} (exit {}): {}\n", row.name, exit_status(row.code), row.meaning);
+  std::string heading = fmt::format("{} (exit {}): {}\n", row.name, exit_status(row.code), row.meaning);
   if (row.code == Code::Ok) return heading;
   return fmt::format("{}retry: {}; {}\nhint: {}\n", heading, name(row.retry), retry_in_words(row.retry), row.advice);
 }

@@ -54,7 +54,7 @@ std::string own_stack(const Report& report) {
 }
 
 std::string to_prose(const Report& report, const View& view, int fd) {
-  const std::string details = printable_lines((view.details ? view.details(report) : "") + own_stack(report));
+  std::string details = printable_lines((view.details ? view.details(report) : "") + own_stack(report));
   if (report.ok() && view.kind == View::Kind::Bare) return details;
   const auto colour = fmt::fg(report.ok() ? fmt::terminal_color::green : fmt::terminal_color::red);
   const std::string code(info(report.code).name);

@@ -48,7 +48,7 @@ std::string command_of(pid_t pid) {
 }
 
 bool stands_in_way(const SocketEntry& socket, const Endpoint& wanted) {
-  return socket.local.overlaps(wanted) && !(socket.ipv6_only && wanted.family() == AF_INET);
+  return socket.local.overlaps(wanted) && (!socket.ipv6_only || wanted.family() == AF_INET6);
 }
 
 void find_holders(std::span<PortState> ports) {

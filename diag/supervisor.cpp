@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <deque>
+#include <ranges>
 
 #include "diag/spawn.hpp"
 #include "lib/base/log.hpp"
@@ -55,12 +56,11 @@ class Supervisor::Impl {
   explicit Impl(asio::io_context& io) : io_(io), exits_(io, SIGCHLD) { await_exits(); }
 
   ~Impl() {
+    std::vector<pid_t> pids;
     for (const Slot& slot : slots_) {
-      if (slot.pid) ::kill(*slot.pid, SIGKILL);
+      if (slot.pid) ::kill(pids.emplace_back(*slot.pid), SIGKILL);
     }
-    for (const Slot& slot : slots_) {
-      if (slot.pid) TEMP_FAILURE_RETRY(waitpid(*slot.pid, nullptr, 0));
-    }
+    for (const pid_t pid : pids) TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
   }
 
   Slot& slot(Id id) { return slots_.at(id); }
@@ -113,7 +113,7 @@ class Supervisor::Impl {
   void await_exits() {
     exits_.async_wait([this](boost::system::error_code cancelled, int /*signal*/) {
       if (cancelled) return;
-      for (Id id = 0; id < slots_.size(); ++id) reap(slots_[id]);  // By index: a callback may add a child.
+      for (const Id id : std::views::iota(Id{0}, slots_.size())) reap(slots_[id]);  // A callback may add a child.
       await_exits();
     });
   }

@@ -13,7 +13,7 @@
 #include "lib/base/time.hpp"
 
 namespace boost::asio {
-class io_context;
+class io_context;  // NOLINT(readability-identifier-naming)
 }
 
 namespace mlctl::diag {

@@ -159,8 +159,8 @@ Result<> Tensor::check_filled() const {
   constexpr int64_t kMostElements = int64_t{1} << 31;
   int64_t product = 1;  // Zeros are left out, so that they cannot hide a huge shape.
   for (const int64_t dim : shape) {
-    if (dim < 0 || dim > kMostElements || (product *= std::max<int64_t>(dim, 1)) > kMostElements ||
-        shape.size() > kHighestRank) {
+    product *= std::clamp<int64_t>(dim, 1, kMostElements + 1);
+    if (dim < 0 || product > kMostElements || shape.size() > kHighestRank) {
       return failure(Code::RequestInvalid,
                      "the shape is negative, or larger than the limit of 2^31 elements in {} axes", kHighestRank);
     }

@@ -18,7 +18,7 @@ MasterLink::MasterLink(SiteOptions site, v1::Role role, std::optional<uint32_t> 
   if (const auto result = folder_.result(); result && !result->report.ok()) failed_term_at_start_ = result->term;
 }
 
-MasterLink::~MasterLink() {
+MasterLink::~MasterLink() {  // NOLINT(bugprone-exception-escape): only a lack of memory can throw here.
   thread_ = {};
   heartbeat_.set_leaving(true);
   std::ignore = call(&v1::Master::Stub::Heartbeat, heartbeat_, 500ms);  // Failing that, its lease runs out.

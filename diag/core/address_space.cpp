@@ -60,7 +60,7 @@ void AddressSpace::open(Module& module) {
   std::string dumped(module.path == kVdso ? module.end - module.start : kPageSize, '\0');
   std::unique_ptr<ElfFile> original = image_.read(module.start, dumped) ? ElfFile::from_bytes(dumped) : nullptr;
   if (module.path == kVdso) {
-    module.file = std::move(original);
+    module.file.swap(original);
   } else {
     const bool given = module.is_program && !search_.executable.empty();
     module.file = ElfFile::open(given ? search_.executable : Path(search_.sysroot.string() + module.path));

@@ -20,8 +20,7 @@ template <class T>
 std::optional<T> take(std::string_view& bytes) {
   if (bytes.size() < sizeof(T)) return std::nullopt;
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  bytes.remove_prefix(sizeof value);
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&value), sizeof value));
   return value;
 }
 

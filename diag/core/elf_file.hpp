@@ -36,8 +36,8 @@ class ElfFile {
   const Elf64_Phdr* find_segment(uint32_t type) const;  // The first of that type.
   std::string_view build_id() const;
 
-  std::optional<uint64_t> find_symbol(std::string_view name) const;
-  bool imports(std::string_view name) const;
+  std::optional<uint64_t> find_symbol(std::string_view wanted) const;
+  bool imports(std::string_view wanted) const;
 
   // For each address: the functions inlined there, innermost first, and then the function that holds them.
   // One pass over the symbols serves all the addresses.

@@ -41,7 +41,7 @@ size_t ModelSpec::dense_size() const {
 Json ModelSpec::to_json() const { return *this; }
 
 Result<ModelSpec> ModelSpec::from_json(const Json& json) try {
-  const auto spec = json.get<ModelSpec>();
+  auto spec = json.get<ModelSpec>();
   const bool sound =
       !spec.schema.feature_names().empty() && spec.embedding_dim <= kWidestEmbedding &&
       spec.hidden.size() <= kMostLayers &&

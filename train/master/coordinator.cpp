@@ -26,8 +26,8 @@ Json describe(std::string_view role, const Member& member) {
 
 }  // namespace
 
-Coordinator::Coordinator(const SiteOptions& site, const JobOptions& job, std::string address, EventSink events)
-    : site_(site),
+Coordinator::Coordinator(SiteOptions site, const JobOptions& job, std::string address, EventSink events)
+    : site_(std::move(site)),
       job_(job),
       address_(std::move(address)),
       events_(std::move(events)),

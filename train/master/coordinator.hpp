@@ -18,7 +18,7 @@ namespace mlctl::train {
 // thread that drives the job waits on it. Thread-safe, and touches no file or socket.
 class Coordinator {
  public:
-  Coordinator(const SiteOptions& site, const JobOptions& job, std::string address, EventSink events);
+  Coordinator(SiteOptions site, const JobOptions& job, std::string address, EventSink events);
 
   Result<> heartbeat(const v1::HeartbeatRequest& request, v1::HeartbeatReply& reply);
   Result<> get_plan(const v1::Fence& fence, v1::Plan& plan);

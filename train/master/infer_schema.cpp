@@ -183,6 +183,7 @@ Result<> add_samples(const Path& path, const std::string& label, std::span<const
         .with_hint("leave it out with --ignore COLUMN");
   }
   std::vector<size_t> feature_fields;
+  feature_fields.reserve(samples.features.size());
   for (const ColumnSample& feature : samples.features)
     feature_fields.push_back(MLCTL_TRY(file.find_column(feature.name)));
 

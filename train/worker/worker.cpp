@@ -7,6 +7,8 @@ namespace {
 
 using Stub = v1::Master::Stub;
 
+void ignore_reply(const v1::Empty& /*reply*/) {}
+
 class Worker {
  public:
   Worker(const SiteOptions& site, std::optional<uint32_t> index, int threads)
@@ -71,8 +73,7 @@ class Worker {
     *request.mutable_fence() = fence;
     request.mutable_tasks()->Assign(tasks.begin(), tasks.end());
     request.set_report_json(to_text(why.to_json()));
-    MLCTL_TRY(insist(&Stub::TaskFailed, request));
-    return {};
+    return insist(&Stub::TaskFailed, request).transform(ignore_reply);
   }
 
   Result<> work_on(const v1::GetTasksReply& lease) {
@@ -94,8 +95,7 @@ class Worker {
     if (!loss) return report_failure(lease.fence(), readable, loss.error());
     *finished.mutable_fence() = lease.fence();
     finished.set_mean_loss(*loss);
-    MLCTL_TRY(insist(&Stub::TaskFinished, finished));
-    return {};
+    return insist(&Stub::TaskFinished, finished).transform(ignore_reply);
   }
 
   const SiteOptions site_;
