@@ -4,6 +4,7 @@
 set -euo pipefail
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 PATH=$(dirname "$(realpath "$1")"):$PATH
+export no_proxy=127.0.0.1
 crashing_program=$(realpath "$2")
 scratch=$(mktemp -d)
 cd "$scratch"
@@ -65,7 +66,7 @@ cat >request.json <<'EOF'
               {"user_id":7,"ad_id":3,"device":"desktop","hour":9,"price":80}]}
 EOF
 cat request.json
-expect 0 curl --noproxy '*' -fsS -d @request.json "127.0.0.1:$port/v1/models/clicks:predict"
+expect 0 curl -fsS -d @request.json "127.0.0.1:$port/v1/models/clicks:predict"
 
 chapter "Start a second server on the same port"
 expect 10 mlctl serve job/model --port "$port"
