@@ -1,3 +1,4 @@
+set(THREADS_PREFER_PTHREAD_FLAG ON)  # A package sets it later, which would change the flags on the next configure.
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)

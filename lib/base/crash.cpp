@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <csetjmp>
 #include <csignal>
 #include <exception>
 #include <span>
@@ -31,6 +32,8 @@ std::array<RawFrame, 64> frames;
 size_t frame_count = 0;
 std::array<char, size_t{256} << 10> overflow_stack;
 std::atomic<long> crashing_thread = 0;
+std::atomic<bool> unwinding = false;
+sigjmp_buf after_unwinding;
 void (*deliver_report)(const Report&) = nullptr;
 void (*say_last_words)() = nullptr;
 const char* foreign_culprit = nullptr;
@@ -66,12 +69,15 @@ void begin_crash() {
   const long self = syscall(SYS_gettid);
   long first = 0;
   if (!crashing_thread.compare_exchange_strong(first, self)) {
+    if (first == self && unwinding) siglongjmp(after_unwinding, 1);  // A damaged stack ends the trace, not the report.
     if (first == self) give_up(0);
     for (;;) pause();  // The thread that crashed first ends the process.
   }
   std::signal(SIGALRM, give_up);
   alarm(kSecondsToReport);
-  capture_stack();
+  unwinding = true;
+  if (sigsetjmp(after_unwinding, 1) == 0) capture_stack();
+  unwinding = false;
 }
 
 [[noreturn]] void end_crash(Report report) {

@@ -1,5 +1,6 @@
 """Bad requests, bad models, and workers that die or hang."""
 
+import ctypes
 import fcntl
 import json
 import os
@@ -14,6 +15,8 @@ import numpy as np
 import pytest
 from serving import save_lookup, save_mlp, save_model
 from support import MLCTL, PATIENCE, process_state, report_of, wait_until
+
+SYS_TGKILL = 234
 
 
 def tensor(**fields):
@@ -93,7 +96,8 @@ def test_a_worker_that_dies_with_a_batch_is_replaced_and_the_batch_is_answered(s
         with ThreadPoolExecutor(1) as client:
             answer = client.submit(server.predict, "lookup", [7])
             wait_until(lambda before=batches: server.metric("batches_total", "lookup") > before)
-            os.kill(worker, how)
+            # To its main thread: were another to take the signal, the main one could still answer.
+            assert ctypes.CDLL(None).syscall(SYS_TGKILL, worker, worker, how) == 0
             if how != signal.SIGKILL:
                 os.kill(worker, signal.SIGCONT)
             assert answer.result() == [70]
