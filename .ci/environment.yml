@@ -2,7 +2,6 @@
 name: mlctl-lint
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - clang-22=22.1
   - clang-tools=22.1

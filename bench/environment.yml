@@ -2,7 +2,6 @@
 name: mlctl-bench
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.14
   - elfutils=0.194

@@ -2,7 +2,6 @@
 name: mlctl-test
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.14
   - gdb=18 # Takes core files where the host sends them elsewhere.

@@ -2,7 +2,6 @@
 name: mlctl-demo
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - curl=8
   - gawk=5
